@@ -1,0 +1,40 @@
+"""PyTorch ops on XLA, generated from one YAML manifest.
+
+The names in ``__all__`` are the public ones. They load on first use, so that importing this
+package costs nothing and registers nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "FallbackError": "_core.errors",
+    "FallbackWarning": "_core.errors",
+    "Padded": "_core.tensors",
+    "Size": "_core.sizes",
+    "Spec": "_core.tensors",
+    "configure": "execution.options",
+    "device": "frontends.lazy",
+    "export_onnx": "frontends.export.onnx",
+    "export_stablehlo": "frontends.export.stablehlo",
+    "rng": "_core.trace",
+    "stablehlo": "frontends.lazy",
+    "symbol": "_core.sizes",
+    "sync": "frontends.lazy",
+    "to_jax": "frontends.export.jax_function",
+}
+
+__all__ = ["metrics", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module(f"{__name__}.metrics")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

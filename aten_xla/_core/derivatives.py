@@ -1,0 +1,86 @@
+"""Giving JAX an entry's own derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from aten_xla._core import trace
+from aten_xla._core.dtypes import FLOATING, category, convert
+from aten_xla._core.signature import Signature
+from aten_xla._core.sizes import identical
+from aten_xla._core.symbols import Number
+
+
+def with_derivative(
+    function: Callable[..., Any],
+    derive: Callable[..., dict[str, Callable[[], Any]]],
+    signature: Signature,
+    args: Sequence[Any],
+) -> Any:
+    """``function(*args)``, differentiated by ``derive`` for the arguments that it names."""
+    args = [value.value if isinstance(value, Number) else value for value in args]
+    flat, structure = jax.tree.flatten(args)
+    slots = [index for index, leaf in enumerate(flat) if isinstance(leaf, jax.Array)]
+    if not any(isinstance(flat[slot], jax.core.Tracer) for slot in slots):
+        return function(*args)
+    owners = [
+        (parameter, item)
+        for parameter, value in zip(signature.parameters, args)
+        for item, _ in enumerate(jax.tree.leaves(value))
+    ]
+    # JAX may call the functions below long after this trace, and inside traces of its own.
+    context = replace(trace.current(), checks=[])
+
+    def rebuild(arrays: Sequence[Any]) -> list[Any]:
+        given = dict(zip(slots, arrays))
+        return list(structure.unflatten([given.get(i, leaf) for i, leaf in enumerate(flat)]))
+
+    def primal(*arrays: Any) -> Any:
+        with trace.tracing(replace(context, memo={})):
+            return function(*rebuild(arrays))
+
+    def forward(*arrays: Any) -> tuple[Any, Any]:
+        result = differentiable(*arrays)
+        return result, (arrays, result)
+
+    def backward(saved: Any, cotangent: Any) -> tuple[Any, ...]:
+        arrays, result = saved
+        # Formulas follow torch, whose complex gradients are the conjugates of JAX's.
+        grad = jax.tree.map(lambda each: each.conj() if _is_inexact(each) else None, cotangent)
+        gradients: list[Any] = []
+        with trace.tracing(replace(context, memo={})):
+            formulas = derive(grad, result, *rebuild(arrays))
+            for index, (slot, array) in enumerate(zip(slots, arrays)):
+                parameter, item = owners[slot]
+                if not _is_inexact(array):
+                    gradients.append(None)
+                elif parameter.name in formulas:
+                    gradient = formulas[parameter.name]()
+                    gradient = gradient[item] if parameter.is_list else gradient
+                    gradients.append(_like(gradient, array))
+                else:
+                    gradients.append(jax.vjp(primal, *arrays)[1](cotangent)[index])
+        return tuple(gradients)
+
+    differentiable = jax.custom_vjp(primal)
+    differentiable.defvjp(forward, backward)
+    return differentiable(*(flat[slot] for slot in slots))
+
+
+def _is_inexact(array: Any) -> bool:
+    return array.dtype != jax.dtypes.float0 and category(array.dtype) >= FLOATING
+
+
+def _like(gradient: Any, argument: Any) -> Any:
+    """Undo broadcasting and promotion, so that formulas need not."""
+    if gradient is None:
+        return None
+    gradient = jnp.broadcast_to(gradient, jnp.broadcast_shapes(jnp.shape(gradient), argument.shape))
+    gradient = gradient.sum(tuple(range(gradient.ndim - argument.ndim)))
+    stretched = tuple(axis for axis, size in enumerate(argument.shape) if identical(size, 1))
+    return convert(gradient.sum(stretched, keepdims=True), argument.dtype).conj()

@@ -1,0 +1,59 @@
+"""The dtypes of XLA and torch. Inside the runtime a dtype is always NumPy's."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+
+from aten_xla._core.errors import Unsupported
+
+DType = np.dtype
+
+_NAMES = ["bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+_FROM_TORCH = {getattr(torch, name): jnp.dtype(name) for name in _NAMES}
+_TO_TORCH = {ours: theirs for theirs, ours in _FROM_TORCH.items()}
+
+BOOL, INTEGER, FLOATING, COMPLEX = range(4)
+_KINDS = {"b": BOOL, "i": INTEGER, "u": INTEGER, "c": COMPLEX}
+
+
+def as_dtype(dtype: Any) -> DType:
+    """NumPy's form of a torch, JAX or NumPy dtype."""
+    if not isinstance(dtype, torch.dtype):
+        return jnp.dtype(dtype)
+    if dtype not in _FROM_TORCH:
+        raise Unsupported(f"{dtype} is not supported on XLA")
+    return _FROM_TORCH[dtype]
+
+
+def is_supported(dtype: torch.dtype) -> bool:
+    return dtype in _FROM_TORCH
+
+
+def to_torch(dtype: Any) -> torch.dtype:
+    return _TO_TORCH[as_dtype(dtype)]
+
+
+def category(dtype: DType) -> int:
+    """The rank of a dtype's kind in promotion. NumPy calls bfloat16's kind "V"."""
+    return _KINDS.get(dtype.kind, FLOATING)
+
+
+def convert(array: Any, dtype: Any) -> Any:
+    """Convert as torch does, to the widest form of ``dtype`` that JAX's mode allows."""
+    target = jax.dtypes.canonicalize_dtype(dtype)
+    if not isinstance(array, jax.Array):
+        array = jnp.asarray(array)
+    if array.dtype == target and not array.weak_type:
+        return array
+    source, kind = category(array.dtype), category(target)
+    if kind == BOOL:
+        return array != 0
+    if source == COMPLEX and kind != COMPLEX:
+        array = array.real
+    if source >= FLOATING and kind == INTEGER and target.itemsize < 4:
+        # XLA saturates where torch wraps around.
+        array = jax.lax.convert_element_type(array, np.int32)
+    return jax.lax.convert_element_type(array, target)

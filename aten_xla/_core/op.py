@@ -1,0 +1,232 @@
+"""One op of a manifest: the order in which its generated functions run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import torch
+
+from aten_xla._core import trace
+from aten_xla._core.derivatives import with_derivative
+from aten_xla._core.errors import NeedsBucket, NeedsExact, Rejected
+from aten_xla._core.signature import Kind, Signature, is_tensor
+from aten_xla._core.sizes import Size, bound_of
+from aten_xla._core.symbols import Number, symbols_of
+from aten_xla._core.tensors import Padded, Spec, bounds, describe, fill_padding, with_shape
+
+_CONCRETE_VALUE_NEEDED = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.TracerArrayConversionError,
+)
+# Padding is worth a read of the size when a result has this many elements, and this many
+# times those of the op's largest operand.
+_COSTLY_ELEMENTS = 2**22
+_COSTLY_GROWTH = 8
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The padded result, from a dynamic rule that stands in for the lowering."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float
+    reason: str
+
+
+def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:
+    """Apply ``function`` through lists and tuples. None stays None."""
+    if isinstance(value, list | tuple):
+        items = [map_leaves(function, *each) for each in zip(value, *others, strict=True)]
+        return items if isinstance(value, list) else tuple(items)
+    return None if value is None else function(value, *others)
+
+
+def leaves(value: Any) -> list[Any]:
+    """The items of nested lists and tuples, None included."""
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [value]
+
+
+@dataclass(eq=False)
+class Op:
+    """The generated functions of one entry. Each takes the schema's arguments in order."""
+
+    schema: str
+    infer: Callable[..., Any] | None = None
+    lower: Callable[..., Any] | None = None
+    compose: Callable[..., Any] | None = None
+    sizes: Callable[..., Sequence[trace.NewSize]] | None = None
+    dynamic: Callable[..., Any] | None = None
+    derive: Callable[..., Any] | None = None
+    onnx: Callable[..., Any] | None = None
+    platforms: Sequence[str] = ()
+    variants: Sequence[str] = ()
+    preserves_zero: bool = False
+    tolerance: dict[str, Tolerance] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.name = self.schema.partition("(")[0]
+        self.packet, _, self.overload = self.name.partition(".")
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.schema)
+
+    @property
+    def torch_op(self) -> Any:
+        """torch's own overload, or None if the installed torch lacks it."""
+        namespace, _, name = self.packet.partition("::")
+        packet = getattr(getattr(torch.ops, namespace), name, None)
+        return getattr(packet, self.overload or "default", None)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the op on JAX arrays, padded or not."""
+        bound = self.signature.bind(args, kwargs)
+        with self.explaining(bound):
+            return self.apply(bound)
+
+    def shapes(self, *args: Any, **kwargs: Any) -> Any:
+        """The op's results as Specs."""
+        bound = self.signature.bind(args, kwargs)
+        with self.explaining(bound):
+            return self.apply_shapes(bound)
+
+    @contextmanager
+    def explaining(self, bound: Sequence[Any]) -> Iterator[None]:
+        """Turn a rule's refusal into torch's kind of error, naming the op and its arguments."""
+        try:
+            with trace.tracing(trace.current()):
+                yield
+        except Rejected as refusal:
+            shown = ", ".join(
+                f"{parameter.name}={_show(value)}"
+                for parameter, value in zip(self.signature.parameters, bound)
+                if value is not parameter.default and value is not None
+            )
+            raise refusal.kind(f"{self.name}: {refusal} ({shown})") from None
+
+    def apply_shapes(self, bound: Sequence[Any]) -> Any:
+        from aten_xla._core.registry import INFERRED
+
+        args = self.signature.normalise(bound)
+        if self.infer is None:
+            assert self.compose is not None
+            return self.compose(INFERRED, *args)
+        created = self.sizes(*args) if self.sizes else ()
+        return self.infer(*args, *(each.size for each in created))
+
+    def apply(self, bound: Sequence[Any]) -> Any:
+        args = self.signature.normalise(bound)
+        try:
+            if self.compose is not None:
+                return self._compose(args)
+            if self.sizes is None:
+                return self._lower(args, ())
+            # Two selections by one mask must get one symbol, or they could not be told equal.
+            memo = trace.current().memo
+            key = (self, *(id(leaf) if is_tensor(leaf) else repr(leaf) for leaf in leaves(args)))
+            if key not in memo:
+                memo[key] = (self._lower(args, self.sizes(*args)), args)
+            return memo[key][0]
+        except _CONCRETE_VALUE_NEEDED:
+            scalars = [leaf for leaf in leaves(args) if isinstance(leaf, Number | Size)]
+            if symbols := symbols_of(scalars):
+                raise NeedsExact(symbols) from None
+            raise
+
+    def _compose(self, args: list[Any]) -> Any:
+        from aten_xla._core.registry import LOWERED
+
+        assert self.compose is not None
+        if self.infer is not None:
+            self.infer(*args)
+        if self.derive is None or not trace.current().differentiable or symbols_of(args):
+            return self.compose(LOWERED, *args)
+        return with_derivative(partial(self.compose, LOWERED), self.derive, self.signature, args)
+
+    def _lower(self, args: list[Any], created: Sequence[trace.NewSize]) -> Any:
+        assert self.infer is not None and self.lower is not None
+        result = self.infer(*args, *(each.size for each in created))
+        args = [
+            Number.wrap(value) if each.kind is Kind.SCALAR and isinstance(value, Size) else value
+            for each, value in zip(self.signature.parameters, args)
+        ]
+        padded = symbols_of(leaf for leaf in leaves(args) if not isinstance(leaf, Number))
+        padded |= symbols_of([result]) - symbols_of(each.size for each in created)
+        if padded:
+            if self.dynamic is None:
+                raise NeedsExact(padded)
+            _refuse_costly_padding(args, result)
+            if trace.current().differentiable:
+                args = map_leaves(_with_clean_padding, args)
+            prepared = self.dynamic(result, *args)
+            if isinstance(prepared, Finished):
+                return prepared.value
+            args = list(prepared)
+        arrays = map_leaves(_at_bound, args)
+        outline = map_leaves(_at_bound, result)
+        if self.derive is not None and trace.current().differentiable:
+            value = with_derivative(
+                partial(self.lower, outline), self.derive, self.signature, arrays
+            )
+        else:
+            value = self.lower(outline, *arrays, *created)
+        if not (padded or created):
+            return value
+        return map_leaves(lambda spec, data: with_shape(data, spec.shape), result, value)
+
+
+def _with_clean_padding(value: Any) -> Any:
+    # The transpose of this select keeps whatever lands in the padding out of gradients.
+    return fill_padding(value, 0) if isinstance(value, Padded) else value
+
+
+def _at_bound(value: Any) -> Any:
+    """What a lowering sees: arrays as large as their bounds, and no symbol."""
+    if isinstance(value, Padded):
+        return value.data
+    if isinstance(value, Spec):
+        # A size with no bound stops the lowering before its shape is used.
+        sizes = (0 if isinstance(size, float) else size for size in bounds(value.shape))
+        return Spec(sizes, value.dtype)
+    return value.value if isinstance(value, Number) else bound_of(value)
+
+
+def shrink_bounds(tensors: Sequence[Any]) -> None:
+    """Ask for data-dependent sizes to be read and bucketed, if that is possible and new."""
+    loose = [symbol for symbol in symbols_of(tensors) if symbol.data_dependent]
+    if loose and trace.current().can_read_sizes:
+        raise NeedsBucket(loose)
+
+
+def _refuse_costly_padding(args: Sequence[Any], result: Any) -> None:
+    def largest(values: Any) -> Any:
+        tensors = [leaf for leaf in leaves(values) if is_tensor(leaf)]
+        return max((math.prod(bounds(tensor.shape)) for tensor in tensors), default=0)
+
+    if trace.current().can_read_sizes:
+        elements = largest(result)
+        if math.inf > elements > max(_COSTLY_ELEMENTS, _COSTLY_GROWTH * largest(args)):
+            shrink_bounds([symbol for symbol in leaves(result) if symbol is not None])
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_show, value))}]"
+    return describe(value) if is_tensor(value) else str(value)

@@ -1,0 +1,124 @@
+"""Where generated packages register their ops, and front ends find them."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from aten_xla._core.op import Op
+
+_ops: dict[str, Op] = {}
+_packets: dict[str, dict[str, Op]] = {}
+_lock = threading.RLock()
+_builtins_requested = False
+# Goes up whenever an op is added or replaced, so that caches of traced code can tell.
+version = 0
+
+_BUILTIN = Path(__file__).resolve().parents[2] / "generated" / "__init__.py"
+
+
+def register(ops: Iterable[Op], builtin: bool = False) -> None:
+    """Add ops. One from a user's package takes the place of a built-in one, in any order."""
+    global version
+    with _lock:
+        for op in ops:
+            if not (builtin and op.name in _ops):
+                _ops[op.name] = _packets.setdefault(op.packet, {})[op.overload] = op
+        version += 1
+
+
+def _load_builtins() -> None:
+    global _builtins_requested
+    with _lock:
+        if _builtins_requested:
+            return
+        # A project may have a `generated` package of its own, so ours is found by its path.
+        spec = importlib.util.find_spec("generated")
+        if spec is not None and spec.origin and Path(spec.origin).resolve() == _BUILTIN:
+            importlib.import_module("generated")
+        elif _BUILTIN.exists():
+            spec = importlib.util.spec_from_file_location("_aten_xla_generated", _BUILTIN)
+            assert spec is not None and spec.loader is not None
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        else:
+            raise ImportError("the built-in ops are missing: run `python -m codegen regenerate`")
+        _builtins_requested = True
+
+
+def all_ops() -> Mapping[str, Op]:
+    if not _builtins_requested:
+        _load_builtins()
+    return _ops
+
+
+def find(name: str) -> Op | None:
+    """The op with a full name such as ``aten::sum.dim_IntList``."""
+    return all_ops().get(name)
+
+
+def for_torch(overload: Any) -> Op | None:
+    schema = getattr(overload, "_schema", None)
+    return None if schema is None else find(overload.name())
+
+
+def overloads(packet: str) -> Mapping[str, Op]:
+    all_ops()
+    return _packets.get(packet, {})
+
+
+def resolve(
+    candidates: Iterable[Op], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Op, list[Any]]:
+    """The first overload that takes these arguments, and the arguments in its order."""
+    candidates = list(candidates)
+    for loosely in (False, True):
+        reasons = []
+        for op in candidates:
+            try:
+                bound = op.signature.bind(args, kwargs)
+                op.signature.check_types(bound, loosely)
+                return op, bound
+            except TypeError as error:
+                reasons.append(f"\n  {op.schema}\n    {error}")
+    raise TypeError("no overload in the manifest takes these arguments:" + "".join(reasons))
+
+
+class _Packet:
+    """``ops.mul`` or ``ops.mean.dim`` inside a generated formula."""
+
+    def __init__(self, run: Callable[[Op, list[Any]], Any], candidates: Mapping[str, Op]) -> None:
+        self._run = run
+        self._candidates = candidates
+
+    def __getattr__(self, overload: str) -> _Packet:
+        key = "" if overload == "default" else overload
+        if key not in self._candidates:
+            raise AttributeError(overload)
+        return _Packet(self._run, {key: self._candidates[key]})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._run(*resolve(self._candidates.values(), args, kwargs))
+
+
+class Namespace:
+    """The other ops, as a formula sees them. They are looked up late, so overrides count."""
+
+    def __init__(self, run: Callable[[Op, list[Any]], Any]) -> None:
+        self._run = run
+
+    def __getitem__(self, packet: str) -> Any:
+        return _Packet(self._run, overloads(packet))
+
+    def __getattr__(self, name: str) -> Any:
+        if not overloads(f"aten::{name}"):
+            raise AttributeError(name)
+        return self[f"aten::{name}"]
+
+
+LOWERED = Namespace(Op.apply)
+INFERRED = Namespace(Op.apply_shapes)

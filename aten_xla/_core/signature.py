@@ -1,0 +1,217 @@
+"""Binding a call to an op's schema."""
+
+from __future__ import annotations
+
+import enum
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from aten_xla._core.dtypes import as_dtype
+from aten_xla._core.errors import Unsupported
+from aten_xla._core.sizes import Size
+from aten_xla._core.symbols import Number, Scalar, scalar_type
+from aten_xla._core.tensors import Padded, Spec
+
+_REQUIRED: Any = object()
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_, Scalar, torch.SymInt, torch.SymFloat)
+_TENSORS = (torch.Tensor, jax.Array, np.ndarray, Padded, Spec, jax.ShapeDtypeStruct)
+# The schema keeps a ScalarType's default as its place in torch's enumeration.
+_SCALAR_TYPES = {4: torch.int64, 6: torch.float32}
+
+
+class Kind(enum.Enum):
+    TENSOR = "Tensor"
+    SCALAR = "number"
+    FLOAT = "float"
+    INT = "int"
+    SIZE = "SymInt"
+    BOOL = "bool"
+    TEXT = "str"
+    DTYPE = "ScalarType"
+    GENERATOR = "Generator"
+    OTHER = "other"
+
+
+def is_weak(value: Any) -> bool:
+    """Whether a JAX array is a Python scalar that a JAX transformation has traced."""
+    return isinstance(value, jax.Array) and value.ndim == 0 and value.weak_type
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, _NUMBERS) or is_weak(value)
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, _TENSORS) and not is_weak(value)
+
+
+def _is_dtype(value: Any) -> bool:
+    return isinstance(value, torch.dtype | np.dtype | type)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: Kind
+    is_list: bool
+    length: int | None
+    optional: bool
+    keyword_only: bool
+    default: Any
+    written: bool
+    aliased: bool
+
+    @classmethod
+    def parse(cls, argument: Any) -> Parameter:
+        words = re.findall(r"\w+", str(argument.real_type))
+        kind = next((each for each in Kind if each.value == words[-1]), Kind.OTHER)
+        default = argument.default_value if argument.has_default_value() else _REQUIRED
+        if kind is Kind.DTYPE and isinstance(default, int):
+            default = _SCALAR_TYPES[default]
+        alias = argument.alias_info
+        return cls(
+            name=argument.name,
+            kind=kind,
+            is_list="List" in words,
+            length=argument.N,
+            optional="Optional" in words,
+            keyword_only=argument.kwarg_only,
+            default=default,
+            written=alias is not None and alias.is_write,
+            aliased=alias is not None and not alias.is_write,
+        )
+
+    @property
+    def required(self) -> bool:
+        return self.default is _REQUIRED
+
+    def accepts(self, value: Any, loosely: bool) -> bool:
+        """Whether torch takes ``value`` here. Loosely, numbers and 0-d tensors are alike."""
+        if self.is_list and isinstance(value, list | tuple):
+            return all(self._accepts_one(each, loosely) for each in value)
+        if self.is_list and value is not None and not self.length:
+            return False
+        return self._accepts_one(value, loosely)
+
+    def _accepts_one(self, value: Any, loosely: bool) -> bool:
+        if value is None:
+            return self.optional
+        match self.kind:
+            case Kind.TENSOR:
+                return is_tensor(value) or (loosely and is_number(value))
+            case Kind.SCALAR | Kind.FLOAT:
+                return is_number(value) or _is_jax_size(value) or (loosely and _is_0d(value))
+            case Kind.INT | Kind.SIZE:
+                whole = is_number(value) and scalar_type(value) is int
+                return whole or _is_jax_size(value) or (loosely and isinstance(value, bool))
+            case Kind.BOOL:
+                return is_number(value) and scalar_type(value) in (bool, int if loosely else bool)
+            case Kind.TEXT:
+                return isinstance(value, str)
+            case Kind.DTYPE:
+                return _is_dtype(value)
+        return not is_tensor(value)
+
+    def normalise(self, value: Any) -> Any:
+        """The one form in which rules and lowerings see this argument."""
+        if self.is_list and value is not None:
+            items = value if isinstance(value, list | tuple) else [value] * (self.length or 1)
+            return tuple(map(self._normalise_one, items))
+        return self._normalise_one(value)
+
+    def _normalise_one(self, value: Any) -> Any:
+        if value is None:
+            return None
+        if isinstance(value, np.generic):
+            value = value.item()
+        match self.kind:
+            case Kind.TENSOR:
+                return value if is_tensor(value) else Number.wrap(value)
+            case Kind.SCALAR:
+                return Number.wrap(value) if isinstance(value, jax.Array) else value
+            case Kind.FLOAT:
+                return 1.0 * (Number.wrap(value) if isinstance(value, jax.Array) else value)
+            case Kind.SIZE if isinstance(value, Size):
+                return value
+            case Kind.SIZE if isinstance(value, Number):
+                return value.as_size()
+            case Kind.INT | Kind.SIZE:
+                return value if _is_jax_size(value) else operator.index(value)
+            case Kind.BOOL:
+                return bool(value)
+            case Kind.DTYPE:
+                return as_dtype(value)
+            case Kind.GENERATOR:
+                raise Unsupported("XLA cannot draw from a torch.Generator")
+        return value
+
+
+def _is_jax_size(value: Any) -> bool:
+    return bool(jax.export.is_symbolic_dim(value))
+
+
+def _is_0d(value: Any) -> bool:
+    return is_tensor(value) and value.ndim == 0
+
+
+class Signature:
+    def __init__(self, schema: str) -> None:
+        self.schema = torch._C.parse_schema(schema)
+        self.parameters = tuple(map(Parameter.parse, self.schema.arguments))
+        self._positional = sum(not parameter.keyword_only for parameter in self.parameters)
+        self.is_view = any(parameter.aliased for parameter in self.parameters)
+        self.returns = len(self.schema.returns)
+        self.returns_list = any(str(each.type) == "List[Tensor]" for each in self.schema.returns)
+
+    @cached_property
+    def writes(self) -> dict[int, int]:
+        """For each argument that the op changes, the result that holds its new value.
+
+        Changed arguments that the schema does not return follow the declared results.
+        """
+        returned = {
+            frozenset(result.alias_info.before_set): index
+            for index, result in enumerate(self.schema.returns)
+            if result.alias_info is not None
+        }
+        extra = iter(range(self.returns, self.returns + len(self.parameters)))
+        return {
+            index: returned[key] if key in returned else next(extra)
+            for index, argument in enumerate(self.schema.arguments)
+            if self.parameters[index].written
+            for key in [frozenset(argument.alias_info.before_set)]
+        }
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Every argument in schema order, with defaults filled in."""
+        if len(args) > self._positional:
+            raise TypeError(f"takes {self._positional} positional arguments, got {len(args)}")
+        rest = self.parameters[len(args) :]
+        if unknown := kwargs.keys() - {parameter.name for parameter in rest}:
+            raise TypeError(f"got an unexpected or repeated argument {min(unknown)!r}")
+        for parameter in rest:
+            if parameter.required and parameter.name not in kwargs:
+                raise TypeError(f"is missing the argument {parameter.name!r}")
+        return [*args, *(kwargs.get(parameter.name, parameter.default) for parameter in rest)]
+
+    def check_types(self, bound: Sequence[Any], loosely: bool) -> None:
+        for parameter, value in zip(self.parameters, bound):
+            if value is not parameter.default and not parameter.accepts(value, loosely):
+                raise TypeError(f"cannot take {type(value).__name__} for {parameter.name!r}")
+
+    def normalise(self, bound: Sequence[Any]) -> list[Any]:
+        return [parameter.normalise(value) for parameter, value in zip(self.parameters, bound)]
+
+    def unbind(self, bound: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments with which torch's own op is called."""
+        named = zip(self.parameters[self._positional :], bound[self._positional :])
+        kwargs = {each.name: value for each, value in named if value is not each.default}
+        return list(bound[: self._positional]), kwargs

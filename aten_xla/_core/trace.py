@@ -1,0 +1,153 @@
+"""What lowerings share while a graph is traced: checks, random keys and new sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import checkify
+
+from aten_xla._core.dtypes import convert
+from aten_xla._core.errors import NeedsBucket, Rejected
+from aten_xla._core.sizes import Dim, Size, bound_of
+from aten_xla._core.symbols import Number, Symbol, scalar_type
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition on data. XLA computes it, and the host raises if it is false."""
+
+    passed: Any
+    kind: type[Exception]
+    message: str
+    position: Any
+
+
+_serials = count()
+
+
+@dataclass
+class Trace:
+    # None inside a caller's trace, which may be lowered for any platform.
+    platform: str | None = None
+    # Gives the root random key. It is called only if a lowering draws.
+    key: Callable[[], Any] | None = None
+    # None where nobody would read the outcome.
+    checks: list[Check] | None = None
+    # Whether JAX may differentiate what is traced.
+    differentiable: bool = True
+    # Whether a size can be read on the host, to shrink a costly bound.
+    can_read_sizes: bool = False
+    # What is already known of the sizes and scalars that ops create, by name.
+    measured: dict[str, Any] = field(default_factory=dict)
+    # The node being traced. Symbols and random keys are named after it.
+    position: int = field(default_factory=lambda: -next(_serials) - 1)
+    created: list[Symbol] = field(default_factory=list)
+    memo: dict[Any, Any] = field(default_factory=dict)
+    _names: int = 0
+    _draws: int = 0
+
+    def move_to(self, position: int) -> None:
+        self.position, self.created, self._names, self._draws = position, [], 0, 0
+
+    def new_name(self, label: str) -> str:
+        self._names += 1
+        place = self.position if self.position >= 0 else f"_{-self.position}"
+        return f"{label}{place}" + (f".{self._names}" if self._names > 1 else "")
+
+    def next_key(self) -> Any:
+        if self.key is None:
+            raise Rejected("it draws random numbers, so call it inside `with aten_xla.rng(key):`")
+        self._draws += 1
+        return jax.random.fold_in(self.key(), max(self.position, 0) * 64 + self._draws)
+
+
+_active: ContextVar[Trace | None] = ContextVar("aten_xla_trace", default=None)
+_caller_keys: ContextVar[Callable[[], Any] | None] = ContextVar("aten_xla_keys", default=None)
+
+
+def current() -> Trace:
+    return _active.get() or Trace(key=_caller_keys.get())
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[Trace]:
+    token = _active.set(trace)
+    try:
+        yield trace
+    finally:
+        _active.reset(token)
+
+
+@contextmanager
+def rng(key: Any) -> Iterator[None]:
+    """Let random ops on JAX arrays draw from ``key``. Each op gets its own stream."""
+    draws = count()
+    token = _caller_keys.set(lambda: jax.random.fold_in(key, next(draws)))
+    try:
+        yield
+    finally:
+        _caller_keys.reset(token)
+
+
+def require(condition: Any, message: str, kind: type[Exception] = RuntimeError) -> None:
+    """Refuse the call unless ``condition`` holds: at once if it is known, else at run time."""
+    if isinstance(condition, Number):
+        if not all(symbol.has_value for symbol in condition.symbols):
+            return
+        condition = condition.value
+    if isinstance(condition, jax.Array):
+        condition = jnp.all(condition)
+    if not isinstance(condition, jax.core.Tracer):
+        if not condition:
+            raise Rejected(message, kind)
+    elif (trace := current()).checks is not None:
+        trace.checks.append(Check(condition, kind, message, trace.position))
+    else:
+        checkify.debug_check(condition, message.replace("{", "{{").replace("}", "}}"))
+
+
+class NewSize:
+    """A size that an op creates from data."""
+
+    def __init__(self, label: str, bound: Dim | None) -> None:
+        trace = current()
+        name = trace.new_name(label)
+        self._symbol: Symbol | None = None
+        if name in trace.measured:
+            self.size = trace.measured[name]
+            return
+        limit = math.inf if bound is None else bound_of(bound)
+        self._symbol = Symbol(name, 0, limit, data_dependent=True)
+        self.size = Size.of(self._symbol)
+        trace.created.append(self._symbol)
+
+    @property
+    def bound(self) -> Any:
+        return bound_of(self.size)
+
+    def bind(self, value: Any) -> None:
+        self.value = convert(value, int)
+        if self._symbol is not None:
+            self._symbol.bind(self.value)
+            if isinstance(self.bound, float):
+                raise NeedsBucket([self._symbol])
+
+
+def new_number(value: Any, has_data: bool) -> Any:
+    """The Python scalar held by a one-element tensor."""
+    trace = current()
+    name = trace.new_name("item")
+    if name in trace.measured:
+        return trace.measured[name]
+    symbol = Symbol(name, low=-math.inf, data_dependent=True)
+    if has_data:
+        trace.created.append(symbol.bind(convert(value.reshape(()), scalar_type(value))))
+    return Number.of(symbol, scalar_type(value))

@@ -1,0 +1,1 @@
+"""One graph form and its executor, shared by every front end."""

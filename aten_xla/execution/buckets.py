@@ -1,0 +1,115 @@
+"""How a stage treats each symbol on a call: as a constant, padded to a bound, or traced."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+from aten_xla.execution.graph import Variable
+
+_SMALLEST_BUCKET = 8
+# Up to here buckets double. Above it they also stop halfway, as padding starts to cost.
+_FINER_FROM = 128
+# A set of sizes earns an executable without padding after this many calls.
+_CALLS_TO_EARN = 100
+_MOST_EARNED = 8
+_MOST_WATCHED = 1024
+
+
+def bucket(size: int) -> int:
+    power = max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())
+    halfway = power * 3 // 4
+    return halfway if power > _FINER_FROM and size <= halfway else power
+
+
+class Exact(NamedTuple):
+    value: Any
+    # Tells 0.0 from -0.0 and 1 from True, which are equal as keys.
+    text: str
+
+
+class Range(NamedTuple):
+    low: int
+    bound: int
+    # Whether the bound is the op's worst case rather than the bucket of a known size.
+    loose: bool
+
+
+class Traced(NamedTuple):
+    type: type
+
+
+Treatment = Exact | Range | Traced
+_NAN = math.nan
+
+
+def _exact(value: Any) -> Exact:
+    return Exact(_NAN if value != value else value, repr(value))
+
+
+class Policy:
+    """What a stage has learnt about its symbols. It only ever gets stricter."""
+
+    def __init__(self, variables: Mapping[str, Variable]) -> None:
+        self.variables = dict(variables)
+        self._exact: set[str] = set()
+        self._bucketed: set[str] = set()
+        self._first: dict[str, Any] = {}
+        self._varied: set[str] = set()
+        self._calls: Counter[Hashable] = Counter()
+        self._earned: set[Hashable] = set()
+
+    def tighten(self, name: str, to_exact: bool) -> None:
+        (self._exact if to_exact or name in self._bucketed else self._bucketed).add(name)
+
+    def choose(self, values: Mapping[str, Any], bucketing: bool) -> tuple[Treatment, ...]:
+        """A treatment for each variable, in order. Together they key the executable."""
+        if not self.variables:
+            return ()
+        pad = bucketing and not self._has_earned(values)
+        return tuple(
+            self._treat(name, variable, values[name], bucketing, pad)
+            for name, variable in self.variables.items()
+        )
+
+    def _treat(
+        self, name: str, variable: Variable, value: Any, bucketing: bool, pad: bool
+    ) -> Treatment:
+        if name in self._exact or type(value) not in (int, float):
+            return _exact(value)
+        from_data = variable.symbol.data_dependent
+        # A value that has never changed may never change, and a constant costs nothing.
+        if not from_data and name not in self._varied:
+            if self._first.setdefault(name, repr(value)) == repr(value):
+                return _exact(value)
+            self._varied.add(name)
+        if type(value) is float or (variable.type and name not in self._bucketed):
+            fits = type(value) is float or -(2**63) <= value < 2**63
+            return Traced(type(value)) if fits else _exact(value)
+        if (
+            from_data
+            and name not in self._bucketed
+            and 0 <= value <= variable.symbol.bound < math.inf
+        ):
+            return Range(0, variable.symbol.bound, loose=True)
+        low = 0 if from_data else 2
+        if value < low or not (bucketing if from_data else pad):
+            return _exact(value)
+        bound = bucket(value)
+        return Range(low, min(bound, max(variable.symbol.bound, value)), loose=False)
+
+    def _has_earned(self, values: Mapping[str, Any]) -> bool:
+        sizes = tuple(
+            values[name]
+            for name, variable in self.variables.items()
+            if variable.type is None and not variable.symbol.data_dependent
+        )
+        if sizes not in self._earned and len(self._earned) < _MOST_EARNED:
+            if len(self._calls) > _MOST_WATCHED:
+                self._calls.clear()
+            self._calls[sizes] += 1
+            if self._calls[sizes] > _CALLS_TO_EARN:
+                self._earned.add(sizes)
+        return sizes in self._earned

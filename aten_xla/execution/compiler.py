@@ -1,0 +1,42 @@
+"""Handing a traced program to XLA."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+# XLA would otherwise drop a rounding to half precision that the program asks for.
+_FAITHFUL = {"xla_allow_excess_precision": False}
+# A program this small runs in microseconds however it is compiled, and compiles 3x sooner so.
+_TINY_ELEMENTS = 2**13
+_QUICK_ON_CPU = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_llvm_disable_expensive_passes": True,
+}
+
+
+def matmul_precision(device: torch.device) -> str:
+    """JAX's name for the float32 precision that torch is set to."""
+    if device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        return "tensorfloat32"
+    return "highest"
+
+
+def _elements(jaxpr: Any) -> int:
+    """A rough measure of a program's work: every element that an operation reads."""
+    return sum(
+        math.prod(getattr(variable.aval, "shape", ()))
+        for equation in jaxpr.eqns
+        for variable in (*equation.invars, *equation.outvars)
+    )
+
+
+def compile_traced(traced: Any, device: torch.device) -> Any:
+    options: dict[str, Any] = dict(_FAITHFUL)
+    if device.type == "cpu" and _elements(traced.jaxpr) < _TINY_ELEMENTS:
+        options |= _QUICK_ON_CPU
+    return traced.lower().compile(options)

@@ -1,0 +1,305 @@
+"""Running a graph on torch tensors.
+
+A graph is normally one XLA executable. It is cut into stages only where an op falls back or a
+size must be read. Between stages every value is an ordinary tensor or Python number.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from aten_xla._core.dtypes import as_dtype, is_supported
+from aten_xla._core.sizes import Size, evaluate
+from aten_xla._core.symbols import Symbol, symbols_of
+from aten_xla._core.tensors import Spec, bounds
+from aten_xla.execution import compiler, fallback, metrics, options, tracer, transfers
+from aten_xla.execution.buckets import Exact, Policy, Range, Treatment
+from aten_xla.execution.cache import Cache
+from aten_xla.execution.graph import Graph, Variable
+
+executables: Cache[_Executable] = Cache()
+_compile_lock = threading.RLock()
+_HIT = metrics.Tally(["cache_hits"])
+_NO_INTEGERS, _NO_FLOATS = np.zeros(1, np.int64), np.zeros(0, np.float64)
+
+
+def draw_seed() -> int:
+    """A seed from torch's default generator, so that ``torch.manual_seed`` governs XLA too."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
+class Program:
+    """A graph, ready to be called with a torch tensor or Python number for each input."""
+
+    def __init__(
+        self, graph: Graph, device: torch.device, settings: Mapping[str, Any] | None = None
+    ) -> None:
+        self.graph, self.device = graph, device
+        self._settings = dict(settings or {})
+        self._options = (options.defaults(), options.defaults().changed(**self._settings))
+        self._spare = [None] * (graph.value_count - len(graph.inputs))
+        self._sources = _symbol_sources(graph.inputs)
+        variables = {name: variable for name, (variable, _, _) in self._sources.items()}
+        self._entry = _Junction(self, 0, dict(enumerate(graph.inputs)), variables)
+
+    @property
+    def options(self) -> options.Options:
+        if self._options[0] is not options.defaults():
+            self._options = (options.defaults(), options.defaults().changed(**self._settings))
+        return self._options[1]
+
+    def __call__(self, args: Sequence[Any], seed: Callable[[], int] = draw_seed) -> list[Any]:
+        values = [*args, *self._spare]
+        symbols = {
+            name: args[number] if axis is None else args[number].shape[axis]
+            for name, (_, number, axis) in self._sources.items()
+        }
+        junction: _Junction | None = self._entry
+        while junction is not None:
+            junction = junction.stage(values, symbols).run(values, symbols, seed)
+        return [values[number] for number in self.graph.outputs]
+
+
+def _symbol_sources(inputs: Sequence[Any]) -> dict[str, tuple[Variable, int, int | None]]:
+    """For each symbol, the input (and the axis of it) that gives its value."""
+    sources: dict[str, tuple[Variable, int, int | None]] = {}
+    for number, template in enumerate(inputs):
+        if isinstance(template, Variable):
+            sources[template.symbol.name] = (template, number, None)
+        places = enumerate(template.shape) if isinstance(template, Spec) else [(None, template)]
+        for axis, size in places:
+            if isinstance(size, Size):
+                for symbol in size.symbols:
+                    if str(size) == symbol.name:
+                        sources.setdefault(symbol.name, (Variable(symbol), number, axis))
+    return sources
+
+
+class _Junction:
+    """A place in the graph where a stage starts. What a fallback gave decides which one."""
+
+    def __init__(
+        self,
+        program: Program,
+        start: int,
+        templates: Mapping[int, Any],
+        variables: Mapping[str, Variable],
+    ) -> None:
+        self.program, self.start, self.variables = program, start, variables
+        last_use = program.graph.last_use
+        self.templates = {n: each for n, each in templates.items() if last_use.get(n, -1) >= start}
+        self._unknown = [number for number, each in self.templates.items() if each is None]
+        self._only = None if self._unknown else _Stage(program, start, self.templates, variables)
+        self._stages: Cache[_Stage] = Cache()
+
+    def stage(self, values: Sequence[Any], symbols: dict[str, Any]) -> _Stage:
+        if self._only is not None:
+            return self._only
+        seen = {number: _observe(number, values[number], symbols) for number in self._unknown}
+        key = tuple(
+            (each, each.type) if isinstance(each, Variable) else each for each in seen.values()
+        )
+        if (stage := self._stages.get(key)) is None:
+            scalars = {
+                each.symbol.name: each for each in seen.values() if isinstance(each, Variable)
+            }
+            templates, variables = self.templates | seen, {**self.variables, **scalars}
+            stage = self._stages.put(key, _Stage(self.program, self.start, templates, variables))
+        return stage
+
+
+def _observe(number: int, value: Any, symbols: dict[str, Any]) -> Any:
+    """A template for a value, or None if only eager ops can read it."""
+    if isinstance(value, torch.Tensor):
+        readable = value.layout is torch.strided and is_supported(value.dtype)
+        return Spec(value.shape, as_dtype(value.dtype)) if readable else None
+    if isinstance(value, int | float | complex):
+        symbols[f"value{number}"] = value
+        return Variable(Symbol(f"value{number}"), type(value))
+    return None
+
+
+class _Stage:
+    def __init__(
+        self,
+        program: Program,
+        start: int,
+        templates: Mapping[int, Any],
+        variables: Mapping[str, Variable],
+    ) -> None:
+        self.program, self.start, self.templates = program, start, templates
+        later = [node.operands for node in program.graph.nodes[start:]]
+        held = [each.symbol.name for each in templates.values() if isinstance(each, Variable)]
+        used = {symbol.name for symbol in symbols_of([later, list(templates.values())])}
+        # Sizes that the first node creates are in no template yet.
+        self.policy = Policy(
+            {
+                name: variable
+                for name, variable in variables.items()
+                if name in used or name in held or _is_measured(variable)
+            }
+        )
+        self._latest: Mapping[str, Treatment] | None = None
+
+    def run(
+        self, values: list[Any], symbols: dict[str, Any], seed: Callable[[], int]
+    ) -> _Junction | None:
+        program = self.program
+        while True:
+            treatments = self.policy.choose(symbols, program.options.bucketing)
+            key = (self, treatments, compiler.matmul_precision(program.device))
+            if (executable := executables.get(key)) is not None:
+                if executable.compiled is not None:
+                    _HIT.add()
+                return executable.run(values, symbols, seed)
+            try:
+                with _compile_lock:
+                    executable = executables.get(key) or executables.put(
+                        key, self._build(treatments)
+                    )
+            except tracer.Tighten as request:
+                for name in request.names:
+                    self.policy.tighten(name, request.to_exact)
+            else:
+                return executable.run(values, symbols, seed)
+
+    def _build(self, chosen: Sequence[Treatment]) -> _Executable:
+        program, began = self.program, time.perf_counter()
+        treatments = dict(zip(self.policy.variables, chosen))
+        precision = compiler.matmul_precision(program.device)
+        device = transfers.xla_device(program.device)
+        with (
+            jax.enable_x64(True),
+            jax.default_matmul_precision(precision),
+            jax.default_device(device),
+        ):
+            plan = tracer.plan(program.graph, self.start, self.templates, treatments, device)
+            compiled = None
+            if plan.tensors_out or plan.scalars_out or plan.checks:
+                compiled = compiler.compile_traced(plan.traced, program.device)
+                metrics.record_compile(time.perf_counter() - began, self._cause(treatments))
+        plan.traced, self._latest = None, treatments
+        return _Executable(self, plan, compiled)
+
+    def _cause(self, treatments: Mapping[str, Treatment]) -> str:
+        if self._latest is None:
+            after = f", from node {self.start} on" if self.start else ""
+            return f"a new graph of {len(self.program.graph.nodes)} nodes{after}"
+        changes = [
+            f"{name} went from {_describe(self._latest[name])} to {_describe(now)}"
+            for name, now in treatments.items()
+            if now != self._latest[name]
+        ]
+        return "; ".join(changes[:4]) or "the executable had left the cache, or a setting changed"
+
+
+def _is_measured(variable: Variable) -> bool:
+    return variable.symbol.data_dependent and isinstance(variable.symbol.bound, float)
+
+
+def _describe(treatment: Treatment) -> str:
+    if isinstance(treatment, Exact):
+        return treatment.text
+    return f"at most {treatment.bound}" if isinstance(treatment, Range) else "any value"
+
+
+class _Executable:
+    def __init__(self, stage: _Stage, plan: tracer.Plan, compiled: Any) -> None:
+        self.program, self.plan, self.compiled = stage.program, plan, compiled
+        graph, ending = self.program.graph, plan.ending
+        self._senders = [
+            (
+                number,
+                transfers.sender(
+                    self.program.device,
+                    bounds(spec.shape),
+                    graph.orders.get(number),
+                    padded=bool(spec.symbols),
+                    resident=number in graph.resident,
+                ),
+            )
+            for number, spec in plan.tensors_in.items()
+        ]
+        self._plain = list(plan.tensors_out)
+        self._reshaped = [
+            (number, spec, graph.orders.get(number))
+            for number, spec in plan.tensors_out.items()
+            if spec.symbols or graph.orders.get(number)
+        ]
+        nodes = graph.nodes[stage.start : ending.position]
+        names = [f"xla::{node.name.split('::')[-1].split('.')[0]}" for node in nodes if node.name]
+        names += ["executions"] * (compiled is not None) + ["size_reads"] * ending.measures
+        self._tally = metrics.Tally(names)
+        falls_back = ending.position < len(graph.nodes) and not ending.measures
+        self._fallback = graph.nodes[ending.position] if falls_back else None
+        resume = ending.position + falls_back
+        self._next = None
+        if resume < len(graph.nodes):
+            templates = {**stage.templates, **plan.tensors_out, **plan.host_out}
+            templates |= dict.fromkeys(self._fallback.results if self._fallback else ())
+            variables = stage.policy.variables | plan.scalars_out
+            self._next = _Junction(self.program, resume, templates, variables)
+        self._dead = [number for number in stage.templates if graph.last_use[number] < resume] * (
+            self._next is not None
+        )
+
+    def run(
+        self, values: list[Any], symbols: dict[str, Any], seed: Callable[[], int]
+    ) -> _Junction | None:
+        def lookup(symbol: Symbol) -> Any:
+            return symbols[symbol.name]
+
+        if self.compiled is not None:
+            self._launch(values, symbols, seed)
+            for number, spec, order in self._reshaped:
+                shape = [evaluate(spec.shape[axis], lookup) for axis in order or range(spec.ndim)]
+                tensor = transfers.trim(values[number], shape)
+                # Detached, because autograd forbids writes to a view made inside a Function.
+                values[number] = (
+                    tensor.permute(transfers.inverse(order)).detach() if order else tensor
+                )
+        for number, value in self.plan.host_out.items():
+            is_variable = isinstance(value, Variable)
+            values[number] = lookup(value.symbol) if is_variable else evaluate(value, lookup)
+        self._tally.add()
+        if self._fallback is not None:
+            refusal, strict = self.plan.ending.refusal, self.program.options.strict
+            fallback.run(self._fallback, values, lookup, refusal, strict)
+        for number in self._dead:
+            values[number] = None
+        return self._next
+
+    def _launch(self, values: list[Any], symbols: dict[str, Any], seed: Callable[[], int]) -> None:
+        plan, integers, floats = self.plan, _NO_INTEGERS, _NO_FLOATS
+        if plan.integers or plan.draws:
+            drawn = seed() if plan.draws else 0
+            integers = np.array([drawn, *(symbols[name] for name in plan.integers)], np.int64)
+        if plan.floats:
+            floats = np.array([symbols[name] for name in plan.floats], np.float64)
+        on_gpu = self.program.device.type != "cpu"
+        with jax.enable_x64(True):
+            arrays = [send(values[number]) for number, send in self._senders]
+            if on_gpu:
+                # Weights are shared once, so XLA knows nothing of torch's later writes to them.
+                torch.cuda.current_stream(self.program.device).synchronize()
+            results = self.compiled(integers, floats, *arrays)
+            # The caller may overwrite an input as soon as this returns.
+            results[-1].block_until_ready()
+            if plan.checks and (failed := int(np.asarray(results[-1]))) >= 0:
+                raise self._error(plan.checks[failed])
+            for number, array in zip(self._plain, results):
+                values[number] = transfers.receive(array)
+            for name, array in zip(plan.scalars_out, results[len(self._plain) :]):
+                symbols[name] = np.asarray(array).item()
+
+    def _error(self, check: Any) -> Exception:
+        node = self.program.graph.nodes[check.position]
+        origin = f"\n{node.origin}" if node.origin else ""
+        return check.kind(f"{node.name}: {check.message}{origin}")

@@ -1,0 +1,53 @@
+"""Settings that change how graphs are compiled and run."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    bucketing: bool = True
+    cache_size: int = 512
+
+    def changed(self, **changes: Any) -> Options:
+        kinds = {each.name: type(each.default) for each in fields(self)}
+        for name, value in changes.items():
+            if name not in kinds:
+                close = difflib.get_close_matches(name, kinds, 1)
+                hint = f"did you mean {close[0]!r}?" if close else f"there are {sorted(kinds)}"
+                raise ValueError(f"aten_xla has no option {name!r}; {hint}")
+            if type(value) is not kinds[name]:
+                raise TypeError(f"the option {name!r} takes {kinds[name].__name__}, got {value!r}")
+        if changes.get("cache_size", 1) < 1:
+            raise ValueError("the option 'cache_size' must be at least 1")
+        return replace(self, **changes)
+
+
+_defaults = Options()
+
+
+def defaults() -> Options:
+    return _defaults
+
+
+class _Restore:
+    def __init__(self, earlier: Options) -> None:
+        self._earlier = earlier
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: Any) -> None:
+        global _defaults
+        _defaults = self._earlier
+
+
+def configure(**changes: Any) -> _Restore:
+    """Set options for the process or, in a ``with`` statement, until the block ends."""
+    global _defaults
+    earlier, _defaults = _defaults, _defaults.changed(**changes)
+    return _Restore(earlier)

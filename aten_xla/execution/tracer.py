@@ -1,0 +1,246 @@
+"""Tracing as much of a graph as one XLA executable can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aten_xla._core import trace
+from aten_xla._core.dtypes import convert
+from aten_xla._core.errors import NeedsBucket, NeedsExact, Unsupported
+from aten_xla._core.signature import is_tensor
+from aten_xla._core.sizes import Size, evaluate
+from aten_xla._core.symbols import Number, Symbol, scalar_type, symbols_of
+from aten_xla._core.tensors import Spec, bounds, data_of, with_shape
+from aten_xla.execution.buckets import Exact, Range, Treatment
+from aten_xla.execution.graph import Graph, Variable, interpret
+from aten_xla.execution.transfers import inverse
+
+
+class Tighten(Exception):
+    """The trace cannot go on unless these symbols of its inputs are bucketed or exact."""
+
+    def __init__(self, names: list[str], to_exact: bool) -> None:
+        self.names = names
+        self.to_exact = to_exact
+
+
+@dataclass
+class Ending:
+    """The first node that the executable leaves out, and why."""
+
+    position: int
+    # The node creates sizes that must be read. The executable computes those, and no more.
+    measures: bool = False
+    # The node's lowering refused this call.
+    refusal: str | None = None
+
+
+@dataclass
+class Plan:
+    """A traced piece of a graph, and the meaning of its arguments and results.
+
+    The arguments are an int64 vector (a random seed, then ``integers``), a float64 vector
+    (``floats``) and the ``tensors_in``. The results are the ``tensors_out``, a scalar for each
+    of ``scalars_out`` and, if there are ``checks``, the index of the first that failed or -1.
+    """
+
+    ending: Ending
+    integers: list[str] = field(default_factory=list)
+    floats: list[str] = field(default_factory=list)
+    tensors_in: dict[int, Spec] = field(default_factory=dict)
+    tensors_out: dict[int, Spec] = field(default_factory=dict)
+    scalars_out: dict[str, Variable] = field(default_factory=dict)
+    # Results that the host works out: a constant, a Size or a Variable.
+    host_out: dict[int, Any] = field(default_factory=dict)
+    checks: list[trace.Check] = field(default_factory=list)
+    draws: bool = False
+    traced: Any = None
+
+
+def plan(
+    graph: Graph,
+    start: int,
+    templates: Mapping[int, Any],
+    treatments: Mapping[str, Treatment],
+    device: Any,
+) -> Plan:
+    """Trace from node ``start`` up to the first fallback or size that must be read."""
+    fallbacks = (i for i in range(start, len(graph.nodes)) if graph.nodes[i].lower is None)
+    ending = Ending(next(fallbacks, len(graph.nodes)))
+    while True:
+        attempt = _Attempt(graph, start, templates, treatments, device, ending)
+        try:
+            return attempt.trace()
+        except Unsupported as refusal:
+            ending = Ending(max(start, attempt.context.position), refusal=str(refusal))
+        except NeedsBucket as need:
+            ending = attempt.ending_for(need)
+
+
+class _Attempt:
+    def __init__(
+        self,
+        graph: Graph,
+        start: int,
+        templates: Mapping[int, Any],
+        treatments: Mapping[str, Treatment],
+        device: Any,
+        ending: Ending,
+    ) -> None:
+        self.graph, self.start, self.treatments, self.device = graph, start, treatments, device
+        self.plan = Plan(ending)
+        self.context = trace.Trace(
+            platform="cuda" if device.platform == "gpu" else device.platform,
+            checks=[],
+            differentiable=False,
+            can_read_sizes=True,
+        )
+        self.created: dict[str, tuple[int, Symbol]] = {}
+        nodes = graph.nodes[start : ending.position + ending.measures]
+        read = {number for node in nodes for number in node.reads}
+        self.templates = {number: each for number, each in templates.items() if number in read}
+
+    def ending_for(self, need: NeedsBucket) -> Ending:
+        self._note_created()
+        names = sorted(symbol.name for symbol in need.symbols)
+        if places := [self.created[name][0] for name in names if name in self.created]:
+            return Ending(min(places), measures=True)
+        if inputs := [name for name in names if name in self.treatments]:
+            raise Tighten(inputs, isinstance(need, NeedsExact))
+        return Ending(self.context.position, refusal=str(need))
+
+    def _note_created(self) -> None:
+        for symbol in self.context.created:
+            self.created[symbol.name] = (self.context.position, symbol)
+
+    def trace(self) -> Plan:
+        plan, sharding = self.plan, jax.sharding.SingleDeviceSharding(self.device)
+        for name, treatment in self.treatments.items():
+            if not isinstance(treatment, Exact):
+                is_float = not isinstance(treatment, Range) and treatment.type is float
+                (plan.floats if is_float else plan.integers).append(name)
+        outline = self._symbols({})
+        arguments = [((len(plan.integers) + 1,), np.int64), ((len(plan.floats),), np.float64)]
+        for number, template in self.templates.items():
+            if isinstance(template, Spec):
+                shape = [evaluate(size, lambda s: outline[s.name]) for size in template.shape]
+                plan.tensors_in[number] = Spec(shape, template.dtype)
+                order = self.graph.orders.get(number) or range(len(shape))
+                arguments.append((bounds(shape[axis] for axis in order), template.dtype))
+
+        def aten_xla(*arrays: Any) -> list[Any]:
+            with trace.tracing(self.context):
+                return self._run(*arrays)
+
+        structs = [jax.ShapeDtypeStruct(*argument, sharding=sharding) for argument in arguments]
+        plan.traced = jax.jit(aten_xla, out_shardings=sharding).trace(*structs)
+        return plan
+
+    def _symbols(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """What stands for each input symbol: a constant, a Size or a Number."""
+        found = {}
+        for name, treatment in self.treatments.items():
+            if isinstance(treatment, Exact):
+                found[name] = treatment.value
+                continue
+            symbol = Symbol(name, *treatment) if isinstance(treatment, Range) else Symbol(name)
+            if name in arrays:
+                symbol.bind(arrays[name])
+            is_size = isinstance(treatment, Range)
+            found[name] = Size.of(symbol) if is_size else Number.of(symbol, treatment.type)  # type: ignore[union-attr]
+        return found
+
+    def _run(self, integers: Any, floats: Any, *tensors: Any) -> list[Any]:
+        plan, context = self.plan, self.context
+        arrays = {name: integers[index + 1] for index, name in enumerate(plan.integers)}
+        arrays |= {name: floats[index] for index, name in enumerate(plan.floats)}
+        context.measured = symbols = self._symbols(arrays)
+
+        def key() -> Any:
+            plan.draws = True
+            return jax.random.key(integers[0])
+
+        def lookup(symbol: Symbol) -> Any:
+            return symbols[symbol.name]
+
+        context.key = key
+        values = {}
+        given = dict(zip(plan.tensors_in, tensors))
+        for number, template in self.templates.items():
+            if isinstance(template, Spec):
+                order = self.graph.orders.get(number)
+                data = given[number].transpose(inverse(order)) if order else given[number]
+                values[number] = with_shape(data, [evaluate(n, lookup) for n in template.shape])
+            elif isinstance(template, Variable):
+                values[number] = lookup(template.symbol)
+            else:
+                values[number] = evaluate(template, lookup)
+        end = plan.ending.position
+        for position in range(self.start, end):
+            interpret(self.graph, range(position, position + 1), values, lookup)
+            self._note_created()
+        scalars = self._measure(values, lookup) if plan.ending.measures else {}
+        live = {
+            number: values[number]
+            for node in self.graph.nodes[self.start : end]
+            for number in node.results
+            if self.graph.last_use.get(number, -1) >= end
+        }
+        return self._results(live, scalars)
+
+    def _measure(self, values: dict[int, Any], lookup: Any) -> dict[str, Any]:
+        """Trace the ending node only for the sizes that it creates."""
+        position = self.plan.ending.position
+        try:
+            interpret(self.graph, range(position, position + 1), dict(values), lookup)
+        except NeedsBucket:
+            if not any(symbol.has_value for symbol in self.context.created):
+                raise
+        scalars = {}
+        for symbol in self.context.created:
+            if symbol.has_value:
+                # With no bound, the next stage rounds the size up to a bucket.
+                kind = None if symbol.low == 0 else scalar_type(symbol.value)
+                unbounded = Symbol(symbol.name, data_dependent=True)
+                self.plan.scalars_out[symbol.name] = Variable(unbounded, kind)
+                scalars[symbol.name] = symbol.value
+        return scalars
+
+    def _results(self, live: Mapping[int, Any], scalars: dict[str, Any]) -> list[Any]:
+        plan, tensors = self.plan, []
+        unbound = cache(lambda symbol: Size.of(symbol.unbound()))
+        for number, value in live.items():
+            if is_tensor(value):
+                shape = [evaluate(size, unbound) for size in value.shape]
+                plan.tensors_out[number] = Spec(shape, value.dtype)
+                order = self.graph.orders.get(number)
+                tensors.append(data_of(value).transpose(order) if order else data_of(value))
+            elif isinstance(value, Number):
+                symbol = Symbol(f"value{number}", data_dependent=True)
+                plan.host_out[number] = plan.scalars_out[symbol.name] = Variable(symbol, value.type)
+                scalars[symbol.name] = convert(value.value, value.dtype)
+            else:
+                plan.host_out[number] = evaluate(value, unbound)
+        shaped = [value for value in live.values() if not isinstance(value, Number)]
+        for symbol in sorted(symbols_of(shaped), key=lambda symbol: symbol.name):
+            if symbol.name in self.created:
+                plan.scalars_out[symbol.name] = Variable(symbol.unbound())
+                scalars[symbol.name] = symbol.value
+        checks = self.context.checks or []
+        plan.checks = [trace.Check(None, each.kind, each.message, each.position) for each in checks]
+        return [*tensors, *scalars.values(), *([first_failure(checks)] if checks else [])]
+
+
+def first_failure(checks: list[trace.Check]) -> Any:
+    """The index of the first check that failed, or -1."""
+    first = jnp.int32(-1)
+    for index in reversed(range(len(checks))):
+        first = jnp.where(checks[index].passed, first, index)
+    return first

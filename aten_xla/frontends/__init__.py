@@ -1,0 +1,1 @@
+"""Ways to run the generated ops. None of them knows a single op."""

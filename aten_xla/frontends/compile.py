@@ -1,0 +1,131 @@
+"""The ``torch.compile`` backend."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+
+from aten_xla._core.op import leaves
+from aten_xla.execution.executor import Program
+from aten_xla.execution.options import defaults
+from aten_xla.frontends import decompositions
+from aten_xla.frontends.fx import Translation, base_of, is_readable, layout_of, value_of, viewed
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Compile a Dynamo graph, and its backward, with XLA. Inductor's modes change nothing."""
+    settings = dict(options or {})
+    defaults().changed(**settings)
+    if "cache_size" in settings:
+        raise ValueError("there is one cache: set its size with aten_xla.configure(cache_size=...)")
+    return aot_autograd(
+        fw_compiler=partial(_compile, settings=settings, forward=True),
+        bw_compiler=partial(_compile, settings=settings, forward=False),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions.table(),
+    )(module, example_inputs)
+
+
+def _compile(
+    module: fx.GraphModule, _examples: Sequence[Any], settings: Mapping[str, Any], forward: bool
+) -> Callable[..., Any]:
+    returned = list(module.graph.output_node().args[0])
+    epilogue, computed = _split_off_views(module, returned)
+    translation = Translation(module, computed)
+    graph, constants = translation.graph, translation.constants
+    first_constant = len(graph.inputs) - len(constants)
+    graph.resident = frozenset(
+        [*_weights(module, forward), *range(first_constant, len(graph.inputs))]
+    )
+    device = _device(module)
+    program = Program(graph, device, settings)
+    elsewhere = [
+        (index, value.device)
+        for index, value in enumerate(map(value_of, computed))
+        if isinstance(value, torch.Tensor) and value.device != device and is_readable(value)
+    ]
+
+    def run(args: list[Any]) -> Any:
+        inputs = args + constants
+        # Clearing the list lets autograd free saved tensors as soon as this returns.
+        args.clear()
+        results = program(inputs)
+        for index, place in elsewhere:
+            results[index] = results[index].to(place)
+        return epilogue(*results)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+def _weights(module: fx.GraphModule, forward: bool) -> list[int]:
+    """The inputs that are parameters or buffers."""
+    context = TracingContext.try_get()
+    if not forward or context is None or context.fw_metadata is None:
+        return []
+    return list(context.fw_metadata.static_input_indices)
+
+
+def _device(module: fx.GraphModule) -> torch.device:
+    values = leaves([value_of(node) for node in module.graph.nodes])
+    devices = {each.device for each in values if isinstance(each, torch.Tensor)}
+    accelerators = {device for device in devices if device.type not in ("cpu", "meta")}
+    if len(accelerators) > 1:
+        raise NotImplementedError(f"one graph cannot span {sorted(map(str, accelerators))}")
+    return accelerators.pop() if accelerators else torch.device("cpu")
+
+
+def _split_off_views(
+    module: fx.GraphModule, returned: Sequence[Any]
+) -> tuple[Callable[..., Any], list[fx.Node]]:
+    """Leave to torch the returned views that must share memory, since XLA's results never do.
+
+    Gives the function that makes the returned values, and the nodes that it takes.
+    """
+    nodes = {each for each in returned if isinstance(each, fx.Node)}
+    sharers = Counter(map(base_of, nodes))
+    epilogue, copies, computed = fx.Graph(), {}, []
+
+    def take(node: fx.Node) -> fx.Node:
+        if node not in copies:
+            with epilogue.inserting_before(None):
+                copies[node] = epilogue.placeholder(f"result{len(computed)}")
+            computed.insert(0, node)
+        return copies[node]
+
+    def replay(node: fx.Node) -> fx.Node:
+        if viewed(node) is None:
+            return take(node)
+        if node not in copies:
+            copies[node] = epilogue.node_copy(node, replay)
+        return copies[node]
+
+    def must_share(node: fx.Node) -> bool:
+        if viewed(node) is None:
+            return False
+        base, value = base_of(node), value_of(node)
+        if base.op == "placeholder" or sharers[base] > 1 or not is_readable(value):
+            return True
+        return not layout_of(value)[0]
+
+    def result(node: fx.Node) -> fx.Node:
+        if not must_share(node):
+            return take(node)
+        return epilogue.call_method("detach", (replay(node),))
+
+    epilogue.output([result(each) if isinstance(each, fx.Node) else each for each in returned])
+    return fx.GraphModule(torch.nn.Module(), epilogue).forward, computed

@@ -1,0 +1,181 @@
+"""Result dtypes and conversions, by torch's rules of promotion."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import torch
+
+from aten_xla._core.dtypes import (
+    BOOL,
+    COMPLEX,
+    FLOATING,
+    INTEGER,
+    DType,
+    as_dtype,
+    category,
+    to_torch,
+)
+from aten_xla._core.errors import Rejected
+from aten_xla._core.helpers import promotes
+from aten_xla._core.op import leaves, map_leaves
+from aten_xla._core.signature import is_tensor
+from aten_xla._core.symbols import scalar_type
+from aten_xla._core.tensors import Tensor, convert_tensor
+
+
+def default_float() -> DType:
+    return as_dtype(torch.get_default_dtype())
+
+
+def dtype_of(value: Any) -> DType:
+    """The dtype of a tensor, the one that a Python scalar gets as a tensor, or a dtype itself."""
+    if is_tensor(value):
+        return value.dtype
+    if isinstance(value, np.dtype | type):
+        return as_dtype(value)
+    kind = scalar_type(value)
+    if kind is float:
+        return default_float()
+    return complex_of(default_float()) if kind is complex else np.dtype(kind)
+
+
+def is_bool(value: Any) -> bool:
+    return category(dtype_of(value)) == BOOL
+
+
+def is_integral(value: Any) -> bool:
+    """Whether a tensor, scalar or dtype is an integer or a bool."""
+    return category(dtype_of(value)) <= INTEGER
+
+
+def is_floating(value: Any) -> bool:
+    return category(dtype_of(value)) == FLOATING
+
+
+def is_complex(value: Any) -> bool:
+    return category(dtype_of(value)) == COMPLEX
+
+
+def real_of(value: Any) -> DType:
+    """The dtype of a complex value's parts. Any other dtype is its own."""
+    dtype = dtype_of(value)
+    return np.finfo(dtype).dtype if is_complex(dtype) else dtype
+
+
+def complex_of(value: Any) -> DType:
+    dtype = dtype_of(value)
+    return dtype if is_complex(dtype) else as_dtype(to_torch(dtype).to_complex())
+
+
+def _join(left: DType, right: DType) -> DType:
+    return left if left == right else as_dtype(torch.promote_types(to_torch(left), to_torch(right)))
+
+
+@promotes
+def promoted(*operands: Any) -> DType:
+    """torch's result type. 0-d tensors, and below them scalars, count only for a higher kind."""
+    ranks: tuple[list[DType], ...] = ([], [], [])
+    for operand in leaves(operands):
+        if operand is not None:
+            rank = 2 if not is_tensor(operand) else 0 if operand.ndim else 1
+            ranks[rank].append(dtype_of(operand))
+    *higher, result = [reduce(_join, rank) for rank in ranks if rank]
+    for dtype in reversed(higher):
+        if category(dtype) >= category(result):
+            result = dtype
+        elif is_complex(result) and is_floating(dtype):
+            result = complex_of(dtype)
+    return result
+
+
+@promotes
+def floating(*operands: Any) -> DType:
+    """The result type, with integers and bools becoming the default float."""
+    dtype = promoted(*operands)
+    return default_float() if is_integral(dtype) else dtype
+
+
+@promotes
+def float_only(*operands: Any) -> DType:
+    """The result type, for an op that torch implements for real floats alone."""
+    return supported(promoted(*operands), "float")
+
+
+@promotes
+def inexact_only(*operands: Any) -> DType:
+    """The result type, for an op that torch implements for floats and complex numbers."""
+    return supported(promoted(*operands), "float complex")
+
+
+@promotes
+def real_only(*operands: Any) -> DType:
+    """The result type, for an op that torch implements for integers and real floats."""
+    return supported(promoted(*operands), "int float")
+
+
+@promotes
+def identical_dtype(*tensors: Tensor) -> DType:
+    """The dtype of tensors that torch does not promote, so that all must have it."""
+    dtypes = {dtype_of(each) for each in leaves(tensors) if each is not None}
+    if len(dtypes) > 1:
+        raise Rejected(f"expected one dtype, got {' and '.join(sorted(map(str, dtypes)))}")
+    return dtypes.pop()
+
+
+def supported(value: Any, kinds: str) -> DType:
+    """The value's dtype, if it is of ``kinds``: words among bool, int, float and complex."""
+    dtype = dtype_of(value)
+    if ("bool", "int", "float", "complex")[category(dtype)] not in kinds.split():
+        raise Rejected(f"not implemented for {dtype}", NotImplementedError)
+    return dtype
+
+
+def given_or(dtype: DType | None, default: Any) -> DType:
+    """An optional ``dtype`` argument, or else the dtype of ``default``."""
+    return dtype_of(default if dtype is None else dtype)
+
+
+def accumulated(tensor: Tensor, dtype: DType | None = None) -> DType:
+    """The dtype of a sum or product: integers and bools widen to int64 unless one is given."""
+    return given_or(dtype, jnp.int64 if is_integral(tensor) else tensor)
+
+
+def opmath(value: Any) -> DType:
+    """The dtype that torch computes in. Half precision is widened, and rounded once at the end."""
+    dtype = dtype_of(value)
+    return np.dtype(np.float32) if is_floating(dtype) and dtype.itemsize < 4 else dtype
+
+
+def can_cast(source: Any, target: Any) -> bool:
+    return category(dtype_of(source)) <= category(dtype_of(target))
+
+
+def cast(*values: Any, to: Any) -> Any:
+    """Each tensor, scalar or list of them as tensors of one dtype. None stays None."""
+    converted = map_leaves(lambda value: convert_tensor(value, to), values)
+    return converted[0] if len(values) == 1 else converted
+
+
+def cast_through(*values: Any, to: Any) -> Any:
+    """Round the values to a dtype, as torch does before it computes, and then widen them."""
+    rounded = map_leaves(lambda value: convert_tensor(value, to), values)
+    return cast(*rounded, to=opmath(to))
+
+
+def lowest(dtype: DType) -> Any:
+    """The value that changes no maximum."""
+    return False if is_bool(dtype) else jnp.iinfo(dtype).min if is_integral(dtype) else -np.inf
+
+
+def highest(dtype: DType) -> Any:
+    """The value that changes no minimum."""
+    return True if is_bool(dtype) else jnp.iinfo(dtype).max if is_integral(dtype) else np.inf
+
+
+def sorts_last(dtype: DType) -> Any:
+    """The value that no other comes after in ascending order, where NaN is the largest."""
+    return highest(dtype) if is_integral(dtype) else np.nan

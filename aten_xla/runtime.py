@@ -1,0 +1,132 @@
+"""What generated code calls besides its helpers. Stored packages depend on every name here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+
+from aten_xla._core import registry, trace
+from aten_xla._core.dtypes import DType, as_dtype, convert
+from aten_xla._core.errors import LoweringError, NeedsExact
+from aten_xla._core.op import Finished, Op, Tolerance, leaves, map_leaves
+from aten_xla._core.registry import LOWERED as ops
+from aten_xla._core.registry import Namespace
+from aten_xla._core.sizes import Dim
+from aten_xla._core.symbols import Number, symbols_of
+from aten_xla._core.tensors import Array, Spec, Tensor, convert_tensor, same_shape
+from aten_xla._core.trace import NewSize, require
+from aten_xla.frontends.direct import Function, ShapeFunction
+
+__all__ = [
+    "Array",
+    "DType",
+    "Dim",
+    "Finished",
+    "Function",
+    "Namespace",
+    "NewSize",
+    "Op",
+    "Outcome",
+    "Scalar",
+    "ShapeFunction",
+    "Spec",
+    "Tensor",
+    "Tolerance",
+    "by_platform",
+    "check_format",
+    "conform",
+    "converted",
+    "exact",
+    "ops",
+    "register",
+    "require",
+    "spec",
+    "specs",
+]
+
+# A Python number, or one that is known only at run time.
+Scalar = Any
+
+_READABLE_FORMATS = (1,)
+
+
+def check_format(version: int, package: str) -> None:
+    if version not in _READABLE_FORMATS:
+        raise ImportError(
+            f"{package} was generated in format {version}, and this aten-xla reads format "
+            f"{', '.join(map(str, _READABLE_FORMATS))}. Generate it again with "
+            "`python -m codegen regenerate --manifest YOUR.yaml --out FOLDER`, or upgrade aten-xla."
+        )
+
+
+def register(entries: Iterable[Op], builtin: bool = False) -> None:
+    entries = list(entries)
+    registry.register(entries, builtin)
+    if defined := [op for op in entries if not op.name.startswith("aten::")]:
+        from aten_xla.frontends.custom_ops import define
+
+        define(defined)
+
+
+def spec(shape: Iterable[Dim], dtype: Any) -> Spec:
+    return Spec(shape, as_dtype(dtype))
+
+
+def specs(shapes: Any, dtypes: Any) -> Any:
+    """The Spec of each of several results. One shape, or one dtype, may serve them all."""
+    if isinstance(dtypes, list | tuple) and not any(_is_shape(each) for each in shapes):
+        shapes = (shapes,) * len(dtypes)
+    if not isinstance(dtypes, list | tuple):
+        dtypes = [dtypes] * len(shapes)
+    results = [
+        None if shape is None else spec(shape, dtype)
+        for shape, dtype in zip(shapes, dtypes, strict=True)
+    ]
+    return results if isinstance(shapes, list) else tuple(results)
+
+
+def _is_shape(value: Any) -> bool:
+    return value is None or isinstance(value, list | tuple)
+
+
+class Outcome(NamedTuple):
+    """What a composite declares about its result, before its parts have given it a shape."""
+
+    dtype: Any
+
+
+def converted(value: Any, result: Outcome) -> Any:
+    if isinstance(result.dtype, list | tuple):
+        return map_leaves(convert_tensor, value, result.dtype)
+    return map_leaves(lambda tensor: convert_tensor(tensor, result.dtype), value)
+
+
+def conform(value: Any, result: Any) -> Any:
+    """A lowering's value in the declared dtype. A shape other than the declared is a fault."""
+
+    def one(spec: Spec, array: Array) -> Array:
+        array = convert(array, spec.dtype)
+        if not same_shape(array.shape, spec.shape):
+            raise LoweringError(
+                f"the shape rule gives {spec.shape} but the lowering gives {array.shape}"
+            )
+        return array
+
+    return map_leaves(one, result, value)
+
+
+def exact(*values: Any) -> None:
+    """Ask for the true sizes of arguments that the dynamic rule does not cover."""
+    if symbols := symbols_of(leaf for leaf in leaves(values) if not isinstance(leaf, Number)):
+        raise NeedsExact(symbols)
+
+
+def by_platform(result: Any, **forms: Callable[[], Any]) -> Any:
+    """The lowering written for the platform being compiled for."""
+    platform = trace.current().platform
+    if platform is not None:
+        return conform(forms.get(platform, forms["default"])(), result)
+    branches = {name: lambda form=form: conform(form(), result) for name, form in forms.items()}
+    return jax.lax.platform_dependent(**branches)
