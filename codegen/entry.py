@@ -1,0 +1,299 @@
+"""Resolving one entry into the functions that are generated for it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Mapping
+
+from codegen import onnx_rules
+from codegen.diagnostics import Reporter, suggestion
+from codegen.expressions import Expression, Scope, parse, python_name, resolve
+from codegen.helpers import Helper
+from codegen.model import Entry, Text
+from codegen.resolved import (
+    Assignment,
+    Composition,
+    Creation,
+    Derivative,
+    Inference,
+    Lowering,
+    Padding,
+    Precondition,
+    ResolvedOp,
+)
+from codegen.schemas import Schema
+
+_RESULT = ("result",)
+
+
+def resolve_entry(
+    entry: Entry,
+    identifier: str,
+    helpers: Mapping[str, Helper],
+    packets: Mapping[str, Mapping[str, Schema]],
+    report: Reporter,
+) -> ResolvedOp:
+    return _EntryResolver(entry, helpers, packets, report.within(op=entry.name)).op(identifier)
+
+
+class _EntryResolver:
+    def __init__(
+        self,
+        entry: Entry,
+        helpers: Mapping[str, Helper],
+        packets: Mapping[str, Mapping[str, Schema]],
+        report: Reporter,
+    ) -> None:
+        self.entry, self.fields, self.report = entry, entry.fields, report
+        self.is_composite = "composite" in self.fields
+        self.let_texts = {key.value: text for key, text in self.fields.get("let", {}).items()}
+        self.new_sizes = self.fields.get("sizes", [])
+        sizes = frozenset(each.name.value for each in self.new_sizes)
+        self.scope = Scope(entry.schema, frozenset(self.let_texts), sizes, helpers, packets)
+        self.lets: dict[str, Expression] = {}
+        self._resolving: list[str] = []
+        self.calls: set[str] = set()
+
+    def op(self, identifier: str) -> ResolvedOp:
+        entry, fields = self.entry, self.fields
+        self.check_structure()
+        parameters = [Assignment(python_name(a.name), a.annotation) for a in entry.schema.arguments]
+        op = ResolvedOp(entry, identifier, parameters, calls=self.calls)
+        for name in self.let_texts:
+            if name not in entry.inherited:
+                self.let(name)
+        op.sizes = [python_name(each.name.value) for each in self.new_sizes]
+        op.creation = self.creation() if self.new_sizes else None
+        if "shape" in fields and "dtype" in fields:
+            op.inference = self.inference()
+        else:
+            for name in {"shape", "dtype"} & fields.keys():
+                self.rule(name, fields[name])
+        if self.is_composite:
+            op.composition = self.composition(with_checks=op.inference is None)
+        elif "lower" in fields:
+            op.lowering = self.lowering()
+        op.padding = self.padding() if "dynamic" in fields else None
+        op.derivative = self.derivative() if "backward" in fields else None
+        if "onnx" in fields:
+            op.onnx = onnx_rules.resolve(entry, self.report.within(field="onnx"))
+        return op
+
+    def check_structure(self) -> None:
+        entry, fields = self.entry, self.fields
+
+        def fault(field: str, message: str) -> None:
+            self.report.within(field=field).error(entry.location, message)
+
+        taken = set(self.scope.arguments)
+        for name in [*fields.get("let", {}), *(each.name for each in self.new_sizes)]:
+            inside = self.report.within(field="let" if name in fields.get("let", {}) else "sizes")
+            if not re.fullmatch(r"[A-Za-z_]\w*", name.value, re.ASCII):
+                inside.error(name.location, f"`{name.value}` is not a name")
+            elif name.value in taken or name.value in ("result", "grad"):
+                inside.error(name.location, f"the name `{name.value}` is already in use")
+            taken.add(name.value)
+        for field in ("lower", "dynamic", "sizes") if self.is_composite else ():
+            if field in fields:
+                fault(field, f"a composite takes `{field}` from the ops that it calls")
+        if self.new_sizes and "backward" in fields:
+            fault("backward", "an op with `sizes` is differentiated through its lowering")
+        arguments, returns = entry.schema.arguments, entry.schema.returns
+        is_unary = arguments and arguments[0].base == "Tensor" and returns == ("Tensor",)
+        if not is_unary and ("inplace" in fields.get("variants", ()) or "sparse" in fields):
+            field = "sparse" if "sparse" in fields else "variants"
+            fault(field, "this needs a tensor as the first argument and as the only result")
+        if entry.damaged:
+            return
+        if not self.is_composite and "lower" not in fields:
+            fault("lower", "the entry needs `lower` or `composite`")
+        for field in ("shape", "dtype"):
+            needed = not self.is_composite or (field == "dtype" and "shape" in fields)
+            if needed and field not in fields:
+                fault(field, f"the entry needs `{field}`, or a `family` that gives it")
+
+    def rule(
+        self, field: str, text: Text, implicit: Iterable[str] = (), tree: ast.expr | None = None
+    ) -> Expression:
+        ops_first = field in ("composite", "backward") or (field == "let" and self.is_composite)
+        report = self.report.within(field=field)
+        found = resolve(text, self.scope, report, implicit=implicit, ops_first=ops_first, tree=tree)
+        if field != "backward":
+            self.calls |= found.ops
+        for name in sorted(found.lets):
+            let = self.let(name)
+            found.reads_data |= let.reads_data
+            found.implicit |= let.implicit
+            if not let.implicit <= set(implicit):
+                report.error(
+                    text.location.at_word(name), f"`{name}` uses `result`, unknown in this field"
+                )
+        return found
+
+    def let(self, name: str) -> Expression:
+        text = self.let_texts[name]
+        if name in self._resolving:
+            cycle = " -> ".join([*self._resolving[self._resolving.index(name) :], name])
+            self.report.within(field="let").error(text.location, f"a cycle of lets: {cycle}")
+            return Expression(ast.Constant(None))
+        if name not in self.lets:
+            self._resolving.append(name)
+            self.lets[name] = self.rule("let", text, () if self.is_composite else _RESULT)
+            self._resolving.pop()
+        return self.lets[name]
+
+    def needed(self, rules: Iterable[Expression], done: set[str]) -> list[Assignment]:
+        """The lets that these rules use and ``done`` lacks, each after those that it uses."""
+        return self.named([name for rule in rules for name in rule.lets], done)
+
+    def named(self, names: Iterable[str], done: set[str]) -> list[Assignment]:
+        wanted, result = set(names), []
+        for name, let in self.lets.items():
+            if name in wanted and name not in done:
+                done.add(name)
+                result += [*self.needed([let], done), Assignment(python_name(name), let.code)]
+        return result
+
+    def about_shapes(self) -> list[str]:
+        """The lets that read no data. They may refuse a call, so they run with the checks."""
+        return [name for name, let in self.lets.items() if not (let.reads_data or let.implicit)]
+
+    def preconditions(self) -> tuple[list[Expression], list[Precondition]]:
+        rules, result = [], []
+        for check in self.fields.get("check", []):
+            rules.append(rule := self.rule("check", check.condition))
+            message = check.message or f"expected {' '.join(check.condition.value.split())}"
+            raises = rule.helper is not None and rule.helper.returns_nothing
+            result.append(Precondition(rule.code, None if raises else message))
+        return rules, result
+
+    def creation(self) -> Creation:
+        rules = {
+            each.name.value: each.bound and self.rule("sizes", each.bound)
+            for each in self.new_sizes
+        }
+        bounds = [Assignment(name, rule.code if rule else "None") for name, rule in rules.items()]
+        return Creation(self.needed(filter(None, rules.values()), set()), bounds)
+
+    def inference(self) -> Inference:
+        rules, checks = self.preconditions()
+        shape, dtype = (self.rule(name, self.fields[name]) for name in ("shape", "dtype"))
+        done: set[str] = set()
+        # A check comes before the lets that only later rules use, which may rely on it.
+        steps: list[Assignment | Precondition] = []
+        for rule, check in zip(rules, checks):
+            steps += [*self.needed([rule], done), check]
+        steps += self.needed([shape, dtype], done)
+        steps += self.named(set(self.about_shapes()) - self.entry.inherited, done)
+        several = self.entry.schema.returns != ("Tensor",) or (
+            self.entry.schema.writes and not self.entry.schema.base.endswith("_")
+        )
+        return Inference(steps, shape.code, dtype.code, several)
+
+    def rebinding(self, field: str, text: Text) -> tuple[Expression, list[str]]:
+        """A step that gives new values to the arguments that it takes by position."""
+        tree = parse(text, self.report.within(field=field))
+        if isinstance(tree, ast.Name):
+            tree = ast.Call(tree, [ast.Starred(ast.Name("tensors", ast.Load()), ast.Load())], [])
+        if tree is None:
+            return Expression(ast.Constant(None)), []
+        before = len(self.report.found)
+        rule = self.rule(field, text, _RESULT, tree)
+        targets = (
+            [ast.unparse(arg) for arg in rule.tree.args] if isinstance(rule.tree, ast.Call) else []
+        )
+        known = set(map(python_name, self.scope.arguments))
+        is_valid = rule.helper and (rule.helper.finishes or set(targets) <= known)
+        if not is_valid and len(self.report.found) == before:
+            message = "expected a helper, called with the op's own arguments and then keywords"
+            self.report.within(field=field).error(text.location, message)
+        return rule, targets
+
+    def promotions(self) -> list[tuple[Expression, list[str]]]:
+        texts = self.fields.get("promote")
+        if texts is None and "dtype" in self.fields:
+            dtype = self.rule("dtype", self.fields["dtype"])
+            if dtype.helper and dtype.helper.promotes and isinstance(dtype.tree, ast.Call):
+                known = {python_name(name): name for name in self.scope.arguments}
+                names = [
+                    known[code] for arg in dtype.tree.args if (code := ast.unparse(arg)) in known
+                ]
+                words = f"cast({', '.join(names)}, to=opmath(result.dtype))"
+                texts = [Text(words, self.fields["dtype"].location)] if names else None
+        return [self.rebinding("promote", text) for text in texts or [] if text.value != "none"]
+
+    def promoted(self, rules: list[Expression], done: set[str]) -> list[Assignment]:
+        """Lets about shapes see the arguments as given. Those about data see them promoted."""
+        promotions = self.promotions()
+        used = {each.target for each in self.needed(rules, set(done))}
+        steps = self.named(
+            [name for name in self.about_shapes() if python_name(name) in used], done
+        )
+        for rule, targets in promotions:
+            steps += [*self.needed([rule], done), Assignment(", ".join(targets), rule.code)]
+        return steps
+
+    def lowering(self) -> Lowering:
+        forms = {
+            name: self.rule("lower", text, _RESULT) for name, text in self.fields["lower"].items()
+        }
+        counts = {each.name.value: self.rule("sizes", each.value) for each in self.new_sizes}
+        done: set[str] = set()
+        steps = self.promoted([*counts.values(), *forms.values()], done)
+        steps += self.needed(counts.values(), done)
+        bindings = [Assignment(python_name(name), rule.code) for name, rule in counts.items()]
+        codes = {name: rule.code for name, rule in forms.items()}
+        return Lowering(steps, bindings, self.needed(forms.values(), done), codes)
+
+    def composition(self, with_checks: bool) -> Composition:
+        rules, checks = self.preconditions() if with_checks else ([], [])
+        body = self.rule("composite", self.fields["composite"])
+        done: set[str] = set()
+        steps: list[Assignment | Precondition] = []
+        for rule, check in zip(rules, checks):
+            steps += [*self.needed([rule], done), check]
+        steps += self.named(set(self.about_shapes()) - self.entry.inherited, done)
+        if "dtype" in self.fields:
+            dtype = self.rule("dtype", self.fields["dtype"])
+            steps += [
+                *self.needed([dtype], done),
+                Assignment("result", f"rt.Outcome({dtype.code})"),
+            ]
+        steps += [*self.promoted([body], done), *self.needed([body], done)]
+        return Composition(steps, body.code, converts="dtype" in self.fields)
+
+    def padding(self) -> Padding:
+        rules = [self.rebinding("dynamic", text) for text in self.fields["dynamic"]]
+        covered = {name for _, targets in rules for name in targets}
+        finish = None
+        for index, (rule, _) in enumerate(rules):
+            if rule.helper and rule.helper.finishes:
+                finish = rule
+                covered |= set(map(python_name, rule.arguments))
+                if index < len(rules) - 1:
+                    message = f"`{rule.helper.name}` computes the result, so it must come last"
+                    self.report.within(field="dynamic").error(
+                        self.fields["dynamic"][index].location, message
+                    )
+        exact = [
+            python_name(each.name)
+            for each in self.entry.schema.arguments
+            if each.base in ("Tensor", "SymInt") and python_name(each.name) not in covered
+        ]
+        steps = [
+            Assignment(", ".join(names), rule.code) for rule, names in rules if rule is not finish
+        ]
+        lets = self.needed([rule for rule, _ in rules], set())
+        return Padding(lets, exact, [step for step in steps if step.target], finish and finish.code)
+
+    def derivative(self) -> Derivative:
+        formulas = {}
+        for name, text in self.fields["backward"].items():
+            if name.value not in self.scope.tensors:
+                hint = suggestion(name.value, self.scope.tensors)
+                message = f"`{name.value}` is not a tensor argument of this op{hint}"
+                self.report.within(field="backward").error(name.location, message)
+            formulas[name.value] = self.rule("backward", text, ("grad", "result"))
+        lets = self.needed(formulas.values(), set())
+        return Derivative(lets, [Assignment(name, rule.code) for name, rule in formulas.items()])

@@ -1,0 +1,275 @@
+"""From YAML nodes to the model, reporting every fault in the file's structure."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from codegen import model, schemas, source
+from codegen.diagnostics import Location, Reporter, Source, suggestion
+from codegen.model import FIELDS, Check, Entry, Form, Manifest, NewSize, Text, Tolerance
+
+SECTION = re.compile(r"\s*# ==+ (.+?) ==+\s*$")
+DEFAULT_SECTION = "Ops"
+
+
+def load(path: Path, report: Reporter, base: Manifest | None = None) -> Manifest:
+    """Read a manifest. It may use the families of ``base``."""
+    text, root = source.read(path)
+    return _Loader(text, path, base).manifest(root, report)
+
+
+def _is_null(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and node.tag.endswith(":null")
+
+
+class _Loader:
+    def __init__(self, text: Source, path: Path, base: Manifest | None) -> None:
+        self.source = text
+        self.result = Manifest(path, families=dict(base.families) if base else {})
+        self.sections = [
+            (number, found[1])
+            for number, line in enumerate(text.lines)
+            if "# ==" in line and (found := SECTION.match(line))
+        ]
+
+    def place(self, node: Node) -> Location:
+        start, end = node.start_mark, node.end_mark
+        return Location(self.source, start.line, start.column, end.line)
+
+    def manifest(self, root: Node | None, report: Reporter) -> Manifest:
+        if root is None or _is_null(root):
+            report.error(
+                Location(self.source, 0, 0), "the manifest is empty; it starts with `ops:`"
+            )
+            return self.result
+        top = {key.value: node for key, node in self.pairs(root, report, model.TOP_LEVEL)}
+        if "imports" in top:
+            found = [
+                self.word(item, report.within(field="imports"))
+                for item in self.items(top["imports"])
+            ]
+            self.result.imports = [each for each in found if each]
+        if "families" in top and not _is_null(top["families"]):
+            allowed = [name for name, each in FIELDS.items() if each.in_families]
+            for key, node in self.pairs(top["families"], report.within(field="families")):
+                inside = report.within(op=f"family {key.value}")
+                self.result.families[key.value] = self.fields(node, inside, allowed)
+        if isinstance(top.get("ops"), SequenceNode):
+            self.entries(top["ops"].value, report)
+        elif "ops" in top or not report.found:
+            place = self.place(top.get("ops", root))
+            report.error(place, "`ops:` must hold a list of entries, each starting with `- func:`")
+        return self.result
+
+    def entries(self, nodes: Iterable[Node], report: Reporter) -> None:
+        seen: dict[str, Location] = {}
+        for node in nodes:
+            if (entry := self.entry(node, report)) is None:
+                continue
+            if entry.name in seen:
+                message = f"the op is repeated; it first stands at line {seen[entry.name].line + 1}"
+                report.within(op=entry.name, field="func").error(entry.location, message)
+            else:
+                seen[entry.name] = entry.location
+                self.result.entries.append(entry)
+
+    def entry(self, node: Node, report: Reporter) -> Entry | None:
+        pairs = node.value if isinstance(node, MappingNode) else []
+        written = next((str(value.value) for key, value in pairs if key.value == "func"), "")
+        report = report.within(
+            op=schemas.full_name(written.partition("(")[0])[:80] if written else ""
+        )
+        before = len(report.found)
+        fields = self.fields(node, report, FIELDS)
+        func, schema = fields.pop("func", None), None
+        if func is None and len(report.found) == before:
+            report.within(field="func").error(self.place(node), "the entry has no `func`")
+        try:
+            schema = schemas.parse(func.value) if func else None
+        except schemas.SchemaError as error:
+            hint = suggestion(error.word, schemas.TYPE_NAMES) if "type" in str(error) else ""
+            place = func.location.at_word(error.word) if error.word else func.location
+            report.within(field="func").error(place, f"{error}{hint}")
+        family, defaults = fields.pop("family", None), {}
+        if family is not None and (defaults := self.result.families.get(family.value, {})) == {}:
+            if family.value not in self.result.families:
+                message = f"unknown family `{family.value}`"
+                hint = suggestion(family.value, self.result.families)
+                report.within(field="family").error(family.location, message + hint)
+        if schema is None:
+            return None
+        index = bisect.bisect(self.sections, (node.start_mark.line, "")) - 1
+        section = self.sections[index][1] if index >= 0 else DEFAULT_SECTION
+        merged, inherited = _merge(defaults, fields, schema)
+        place = Location(self.source, func.location.line, func.location.column, node.end_mark.line)
+        return Entry(schema, place, section, merged, inherited, len(report.found) > before)
+
+    def fields(self, node: Node, report: Reporter, allowed: Iterable[str]) -> dict[str, Any]:
+        found = {}
+        for key, value in self.pairs(node, report, allowed, keys_are_fields=True):
+            inside = report.within(field=key.value)
+            found[key.value] = (
+                None if _is_null(value) else self.read(FIELDS[key.value], value, inside)
+            )
+        return found
+
+    def read(self, field: model.Field, node: Node, report: Reporter) -> Any:
+        match field.form:
+            case Form.WORD:
+                return self.word(node, report)
+            case Form.EXPRESSION:
+                return self.expression(node, report)
+            case Form.EXPRESSIONS:
+                return [
+                    text for item in self.items(node) if (text := self.expression(item, report))
+                ]
+            case Form.NAMED_EXPRESSIONS:
+                return self.named(node, report)
+            case Form.BY_PLATFORM:
+                return self.by_platform(node, report)
+            case Form.CHECKS:
+                return [check for item in self.items(node) for check in self.checks(item, report)]
+            case Form.SIZES:
+                found = (self.size(*pair, report) for pair in self.pairs(node, report))
+                return [each for each in found if each]
+            case Form.CHOICES:
+                words = (self.word(item, report) for item in self.items(node))
+                chosen = {
+                    w.value for w in words if w and _is_known(w, field.choices, "value", report)
+                }
+                return [choice for choice in field.choices if choice in chosen]
+            case Form.TOLERANCES:
+                pairs = self.pairs(node, report, model.DTYPES)
+                return [each for pair in pairs if (each := self.tolerance(*pair, report))]
+
+    def pairs(
+        self,
+        node: Node,
+        report: Reporter,
+        allowed: Iterable[str] | None = None,
+        keys_are_fields: bool = False,
+    ) -> Iterator[tuple[Text, Node]]:
+        if not isinstance(node, MappingNode):
+            report.error(self.place(node), "expected `key: value` lines here")
+            return
+        seen: dict[str, Text] = {}
+        for key_node, value in node.value:
+            if (key := self.word(key_node, report)) is None:
+                continue
+            inside = report.within(field=key.value) if keys_are_fields else report
+            if key.value in seen:
+                first = seen[key.value].location.line + 1
+                inside.error(
+                    key.location, f"`{key.value}` is repeated; it first stands at line {first}"
+                )
+            elif allowed is None or _is_known(key, allowed, "key", inside):
+                seen[key.value] = key
+                yield key, value
+
+    def items(self, node: Node) -> list[Node]:
+        """A list's items. A lone item needs no list around it."""
+        return list(node.value) if isinstance(node, SequenceNode) else [node]
+
+    def word(self, node: Node, report: Reporter) -> Text | None:
+        if isinstance(node, ScalarNode):
+            return Text(node.value.strip(), self.place(node))
+        report.error(self.place(node), "expected one value here, not a list or a mapping")
+        return None
+
+    def expression(self, node: Node, report: Reporter) -> Text | None:
+        if isinstance(node, SequenceNode) and node.flow_style:
+            # YAML takes a Python list for one of its own, so go back to the text.
+            start, end = node.start_mark, node.end_mark
+            lines = list(self.source.lines[start.line : end.line + 1])
+            lines[-1] = lines[-1][: end.column]
+            return Text("\n".join(lines)[start.column :], self.place(node))
+        return self.word(node, report)
+
+    def named(self, node: Node, report: Reporter, allowed: Any = None) -> dict[Text, Text]:
+        pairs = (
+            (key, self.expression(value, report))
+            for key, value in self.pairs(node, report, allowed)
+        )
+        return {key: text for key, text in pairs if text}
+
+    def by_platform(self, node: Node, report: Reporter) -> dict[str, Text] | None:
+        if not isinstance(node, MappingNode):
+            text = self.expression(node, report)
+            return {"default": text} if text else None
+        forms = {key.value: text for key, text in self.named(node, report, model.PLATFORMS).items()}
+        if "default" not in forms:
+            report.error(self.place(node), "lowerings by platform need a `default`")
+        return forms
+
+    def checks(self, node: Node, report: Reporter) -> list[Check]:
+        if not isinstance(node, MappingNode):
+            text = self.expression(node, report)
+            return [Check(text, None)] if text else []
+        pairs = ((key, self.word(value, report)) for key, value in self.pairs(node, report))
+        return [Check(key, message.value or None) for key, message in pairs if message]
+
+    def size(self, name: Text, node: Node, report: Reporter) -> NewSize | None:
+        parts = {
+            key.value: text for key, text in self.named(node, report, ("bound", "value")).items()
+        }
+        if "value" not in parts:
+            report.error(name.location, f"the size `{name.value}` needs a `value`")
+            return None
+        return NewSize(name, parts.get("bound"), parts["value"])
+
+    def tolerance(self, dtype: Text, node: Node, report: Reporter) -> Tolerance | None:
+        keys = ("rtol", "atol", "reason")
+        parts = {
+            key.value: self.word(value, report) for key, value in self.pairs(node, report, keys)
+        }
+        rtol, atol, reason = (parts.get(key) for key in keys)
+        if not (rtol and atol and reason and reason.value):
+            report.error(dtype.location, "a tolerance needs `rtol`, `atol` and a `reason`")
+            return None
+        return Tolerance(dtype.value, _amount(rtol, report), _amount(atol, report), reason.value)
+
+
+def _amount(text: Text, report: Reporter) -> float:
+    try:
+        if 0 <= (number := float(text.value)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    report.error(text.location, f"`{text.value}` is not a finite number of 0 or more")
+    return 0.0
+
+
+def _is_known(word: Text, known: Iterable[str], what: str, report: Reporter) -> bool:
+    if word.value in known:
+        return True
+    hint = suggestion(word.value, known) or f"; expected one of {', '.join(known)}"
+    report.error(word.location, f"unknown {what} `{word.value}`{hint}")
+    return False
+
+
+def _merge(
+    defaults: dict[str, Any], own: dict[str, Any], schema: schemas.Schema
+) -> tuple[dict[str, Any], frozenset[str]]:
+    """An entry's field replaces its family's, but lets and checks add up."""
+    merged = defaults | own
+    if own.get("composite"):
+        merged |= {name: own.get(name) for name in ("lower", "dynamic")}
+    elif own.get("lower"):
+        merged["composite"] = own.get("composite")
+    if own.get("check"):
+        merged["check"] = (defaults.get("check") or []) + own["check"]
+    # A family's let is a default, which an argument or a let of that name replaces.
+    taken = {key.value for key in own.get("let") or {}} | {each.name for each in schema.arguments}
+    lets = {
+        key: text for key, text in (defaults.get("let") or {}).items() if key.value not in taken
+    }
+    merged["let"] = lets | (own.get("let") or {})
+    present = {name: value for name, value in merged.items() if value}
+    return present, frozenset(key.value for key in lets)

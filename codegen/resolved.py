@@ -1,0 +1,85 @@
+"""What the templates get: every rule as finished Python, and nothing left to decide."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from codegen.model import Entry
+
+
+@dataclass(frozen=True)
+class Assignment:
+    target: str
+    code: str
+
+
+@dataclass(frozen=True)
+class Precondition:
+    code: str
+    # None for a helper that raises its own error.
+    message: str | None
+
+
+@dataclass(frozen=True)
+class Inference:
+    steps: list[Assignment | Precondition]
+    shape: str
+    dtype: str
+    several: bool
+
+
+@dataclass(frozen=True)
+class Creation:
+    lets: list[Assignment]
+    # Each size's name in the manifest, and its bound.
+    bounds: list[Assignment]
+
+
+@dataclass(frozen=True)
+class Lowering:
+    # Lets and promotions, in the order in which they run.
+    steps: list[Assignment]
+    counts: list[Assignment]
+    lets: list[Assignment]
+    forms: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Composition:
+    steps: list[Assignment | Precondition]
+    code: str
+    # Whether the entry declares a dtype to convert the result to.
+    converts: bool
+
+
+@dataclass(frozen=True)
+class Padding:
+    lets: list[Assignment]
+    exact: list[str]
+    steps: list[Assignment]
+    # The call that computes the result, if the rule stands in for the lowering.
+    finish: str | None
+
+
+@dataclass(frozen=True)
+class Derivative:
+    lets: list[Assignment]
+    formulas: list[Assignment]
+
+
+@dataclass
+class ResolvedOp:
+    entry: Entry
+    identifier: str
+    # Each argument's Python name and annotation.
+    parameters: list[Assignment]
+    sizes: list[str] = field(default_factory=list)
+    creation: Creation | None = None
+    inference: Inference | None = None
+    lowering: Lowering | None = None
+    composition: Composition | None = None
+    padding: Padding | None = None
+    derivative: Derivative | None = None
+    onnx: object | None = None
+    # The ops that computing this one calls.
+    calls: set[str] = field(default_factory=set)
