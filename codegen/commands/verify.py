@@ -1,0 +1,116 @@
+"""Compare entries with eager torch."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from codegen import model, output, paths, program, render
+from codegen.diagnostics import CodegenError
+from codegen.verification import outcomes, reach, workers
+from codegen.verification.outcomes import Failure, Settings, Verdict
+
+_TASK = "codegen.verification.task"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("ops", nargs="*", metavar="OP", help="`sum`, or one overload such as `sum.dim_IntList`")
+    add("--manifest", type=Path, metavar="FILE", help="default: the built-in one")
+    add("--section", action="append", default=[], metavar="TITLE", help="the ops of a section")
+    add("--dtypes", type=words_from(model.DTYPES), default=outcomes.DTYPES, metavar="A,B")
+    add("--checks", type=words_from(outcomes.CHECKS), default=outcomes.CHECKS, metavar="A,B")
+    add("--samples", type=positive, metavar="N", help="for each op and dtype")
+    add("--jobs", type=positive, default=workers.core_count(), metavar="N", help="processes")
+    add("--timeout", type=positive, default=600, metavar="SECONDS", help="for each op")
+    add("--quiet", action="store_true", help="leave out ops that pass with no remark")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
+    return int(text)
+
+
+def words_from(choices: Sequence[str]) -> Callable[[str], tuple[str, ...]]:
+    def parse(text: str) -> tuple[str, ...]:
+        words = tuple(dict.fromkeys(word.strip() for word in text.split(",")))
+        if unknown := [word for word in words if word not in choices]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
+        return words
+
+    return parse
+
+
+def _select(entries: Sequence[model.Entry], ops: list[str], sections: list[str]) -> list[str]:
+    by_op: dict[str, list[str]] = {}
+    by_section: dict[str, list[str]] = {}
+    for entry in entries:
+        packet = entry.schema.packet
+        for full in (packet, f"{packet}.{entry.schema.overload or 'default'}"):
+            for spelling in (full, full.replace("::", "."), full.partition("::")[2]):
+                by_op.setdefault(spelling, []).append(entry.name)
+        by_section.setdefault(entry.section.lower(), []).append(entry.name)
+    chosen = []
+    for what, asked, known in (
+        ("op", ops, by_op),
+        ("section", map(str.lower, sections), by_section),
+    ):
+        for word in asked:
+            if word not in known:
+                close = difflib.get_close_matches(word, known, 1)
+                hint = f"; did you mean {close[0]!r}?" if close else ""
+                raise CodegenError(f"error: the manifest has no {what} {word!r}{hint}")
+            chosen += known[word]
+    return list(dict.fromkeys(chosen)) or [entry.name for entry in entries]
+
+
+def run(arguments: argparse.Namespace) -> int:
+    manifest = arguments.manifest or paths.MANIFEST
+    built = program.build(manifest)
+    names = _select(built.manifest.entries, arguments.ops, arguments.section)
+    settings = Settings(arguments.dtypes, arguments.samples, arguments.checks)
+    with tempfile.TemporaryDirectory() as scratch:
+        # What is checked is always the manifest as it is now, and nothing of the user's changes.
+        package: Path | None = Path(scratch) / "_verified_ops"
+        old = output.read(paths.GENERATED) if built.is_builtin else {}
+        new = render.render(built, old)
+        if new == old:
+            package = None
+        elif built.is_builtin:
+            raise CodegenError("error: generated/ is stale: run `python -m codegen regenerate`")
+        elif package is not None:
+            output.write(package, {}, new)
+        in_torch = any(name.startswith("aten::") for name in names)
+        callers = reach.index(arguments.jobs) if in_torch else {}
+        home = manifest.resolve().parent
+        tasks = [(name, callers.get(name, {}), settings, package, home) for name in names]
+        statuses = _verify_all(tasks, arguments)
+    counts = Counter(statuses.values())
+    print(f"{counts['ok']} passed, {counts['FAILED']} failed, {counts['unchecked']} unchecked")
+    for status in ("FAILED", "unchecked"):
+        if counts[status] and len(names) > 1:
+            listed = (name.removeprefix("aten::") for name in names if statuses[name] == status)
+            print(f"{status.lower()}: {' '.join(listed)}")
+    return 1 if counts["FAILED"] else 0
+
+
+def _verify_all(tasks: Sequence[tuple], arguments: argparse.Namespace) -> dict[str, str]:
+    progress, statuses = workers.Progress("verifying", len(tasks)), {}
+    results = workers.run(f"{_TASK}:verify_op", tasks, arguments.jobs, arguments.timeout, [_TASK])
+    for (name, *_), verdict in results:
+        if isinstance(verdict, workers.Crash):
+            verdict = Verdict(
+                name, failures=[Failure("run", "crashed", "any dtype", "", verdict.reason)]
+            )
+        statuses[name] = verdict.status
+        if not arguments.quiet or verdict.failures or verdict.unchecked:
+            progress.clear()
+            print(verdict, flush=True)
+        progress.advance()
+    progress.clear()
+    return statuses

@@ -1,0 +1,141 @@
+"""One call of an op on torch tensors: running it in eager, showing it, and choosing among many."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from aten_xla._core.op import Op, leaves, map_leaves
+
+_SHOWN_ELEMENTS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    op: Op
+    # Every argument in schema order.
+    bound: list[Any]
+    # Whether it holds edge values, so that it is chosen before ordinary calls.
+    is_edge: bool = False
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return [leaf for leaf in leaves(self.bound) if isinstance(leaf, torch.Tensor)]
+
+    @property
+    def elements(self) -> int:
+        return sum(tensor.numel() for tensor in self.tensors)
+
+    @property
+    def named(self) -> dict[str, Any]:
+        return {each.name: value for each, value in zip(self.op.signature.parameters, self.bound)}
+
+    def map(self, function: Callable[[torch.Tensor], Any]) -> Call:
+        return replace(self, bound=map_tensors(function, self.bound))
+
+    def invoke(self, function: Callable[..., Any], **extra: Any) -> Any:
+        args, kwargs = self.op.signature.unbind(self.bound)
+        with warnings.catch_warnings(action="ignore"):
+            return function(*args, **kwargs, **extra)
+
+    def eager(self) -> list[Any]:
+        """torch's results, flat, followed by the arguments that it changed and did not return."""
+        call, signature = self.map(torch.clone), self.op.signature
+        results = leaves(call.invoke(self.op.torch_op)) if signature.returns else []
+        if not signature.returns:
+            call.invoke(self.op.torch_op)
+        extra = [call.bound[at] for at, to in signature.writes.items() if to >= signature.returns]
+        return results + leaves(extra)
+
+    def __str__(self) -> str:
+        shown = [
+            f"{parameter.name}={show(value)}"
+            for parameter, value in zip(self.op.signature.parameters, self.bound)
+            if isinstance(value, torch.Tensor) or repr(value) != repr(parameter.default)
+        ]
+        return f"{self.op.name}({', '.join(shown)})"
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], values: Any) -> Any:
+    return map_leaves(lambda x: function(x) if isinstance(x, torch.Tensor) else x, values)
+
+
+def is_inexact(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def widened(value: Any) -> Any:
+    """A float tensor or dtype in double precision. Anything else as it is."""
+    if isinstance(value, torch.dtype) and (value.is_floating_point or value.is_complex):
+        return torch.complex128 if value.is_complex else torch.float64
+    return value.to(widened(value.dtype)) if is_inexact(value) else value
+
+
+def show(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(show, value))}]"
+    if not isinstance(value, torch.Tensor):
+        return repr(value)
+    outline = f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    if not 0 < value.numel() <= _SHOWN_ELEMENTS:
+        return outline
+    return f"{outline} {_numbers(value.tolist())}"
+
+
+def _numbers(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_numbers, value))}]"
+    return f"{value:.9g}" if isinstance(value, float | complex) else repr(value)
+
+
+def outline_of(values: Any) -> str:
+    """Equal for calls that differ in nothing but their tensors' elements."""
+    return repr(map_tensors(lambda tensor: (tuple(tensor.shape), tensor.dtype), values))
+
+
+def _traits(value: Any) -> set[Hashable]:
+    if isinstance(value, torch.Tensor):
+        return {("rank", value.ndim), ("elements", min(value.numel(), 2)), value.dtype}
+    if isinstance(value, list | tuple):
+        inner = {("item", trait) for item in value for trait in _traits(item)}
+        return {("length", len(value)), ("uniform", len(set(map(outline_of, value))) < 2), *inner}
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return {(type(value), repr(value) if value in (-1, 0, 1, 2) else value > 0)}
+    return {type(value) if isinstance(value, complex) else repr(value)}
+
+
+def varied(calls: Sequence[Call], count: int, seen: Counter[Hashable] | None = None) -> list[Call]:
+    """Up to ``count`` calls, each as unlike the earlier ones as can be.
+
+    ``seen`` carries that across several choices, so that each dtype tries different calls.
+    """
+    seen = Counter() if seen is None else seen
+    rest = {
+        call: {(place, trait) for place, value in enumerate(call.bound) for trait in _traits(value)}
+        | {
+            len({tensor.shape for tensor in call.tensors}),
+            outline_of([t.shape for t in call.tensors]),
+        }
+        for call in calls
+    }
+    chosen = [call for call in calls if call.is_edge][: count // 2]
+    # Empty and 0-d tensors have the rarest traits, yet say least about values.
+    typical = [call for call in calls if not call.is_edge and call.elements > 3 * len(call.tensors)]
+    while rest and len(chosen) < count:
+        for call in chosen:
+            seen.update(rest.pop(call, ()))
+        if rest:
+            pool = [call for call in typical if call in rest]
+            needs_typical = pool and 2 * sum(call in typical for call in chosen) <= len(chosen)
+            chosen.append(
+                max(
+                    pool if needs_typical else rest,
+                    key=lambda call: (sum(4.0 ** -seen[t] for t in rest[call]), -call.elements),
+                )
+            )
+    return chosen

@@ -1,0 +1,274 @@
+"""Every check of one entry."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from aten_xla._core.dtypes import to_torch
+from aten_xla._core.errors import LoweringError, NeedsBucket, Unsupported
+from aten_xla._core.op import Op, leaves, map_leaves
+from aten_xla._core.signature import is_tensor
+from aten_xla.frontends.torch_calls import shapes_of
+from codegen.verification import gradients, invariants, variants
+from codegen.verification.calls import Call, show, widened
+from codegen.verification.comparison import Mismatch, difference
+from codegen.verification.outcomes import Failure, Settings, Verdict
+from codegen.verification.runs import Run, execute
+from codegen.verification.samples import Sample, Sampler, has_tag
+
+_GRADIENT_DTYPES = ("float32", "float64", "complex64", "complex128")
+Judge = Callable[[Sample, Run], "Mismatch | None"]
+
+
+class Verification:
+    """Plans every run of an op, executes them together, then judges each."""
+
+    def __init__(self, op: Op, callers: Mapping[str, int], settings: Settings) -> None:
+        self.op, self.settings, self.verdict = op, settings, Verdict(op.name)
+        self.sampler = Sampler(op, callers)
+        self.tolerances = {
+            getattr(torch, name): (each.rtol, each.atol) for name, each in op.tolerance.items()
+        }
+        self._failed: set[Sample] = set()
+        self._exact: dict[Sample, Run] = {}
+
+    def run(self) -> Verdict:
+        verdict, planned = self.verdict, []
+        if self.op.torch_op is None:
+            verdict.unchecked["op"] = "the installed torch has no such op"
+            return verdict
+        for dtype in self.settings.dtypes:
+            is_first = dtype == self.settings.dtypes[0]
+            samples = self.sampler.choose(dtype, self.settings.samples_for(dtype), is_first)
+            planned += self._plan(samples, is_first)
+        planned = [each for each in planned if each[0].split()[0] in self.settings.checks]
+        execute([run for _, _, run, _ in planned])
+        for check, sample, run, judge in planned:
+            self._judge(check, sample, run, judge)
+        sound = [
+            each for each, run in self._exact.items() if each not in self._failed and run.results
+        ]
+        if "variants" in self.settings.checks:
+            self._check_variants(sound)
+        self._note_gaps({check for check, *_ in planned})
+        return verdict
+
+    def _plan(
+        self, samples: list[Sample], thorough: bool
+    ) -> Iterator[tuple[str, Sample, Run, Judge]]:
+        accepted = [each for each in samples if isinstance(each.expected, list)]
+        for sample in samples:
+            if sample not in accepted:
+                yield "rejection", sample, Run(sample.call), _judge_rejection
+        platforms = {"cpu": "value"} | {
+            name: f"value ({name} form)"
+            for name in self.op.platforms
+            if name != "cpu" and (name != "default" or "cpu" in self.op.platforms)
+        }
+        can_pad = self.op.dynamic is not None or self.op.compose is not None
+        for number, sample in enumerate(accepted):
+            for platform, check in platforms.items():
+                run = Run(sample.call, platform, traces_scalars=number % 2 == 1)
+                self._exact.setdefault(sample, run)
+                yield check, sample, run, self._judge_value
+        # Edge values come first, and are the least telling about padding.
+        ordinary = sorted(accepted, key=lambda each: each.call.is_edge)
+        for number, sample in enumerate(ordinary[: None if thorough else 1] * can_pad):
+            for shared in (True, False) if thorough and number < 2 else (number % 2 == 1,):
+                yield "dynamic", sample, Run(sample.call, shares_symbols=shared), self._judge_value
+        if "gradient" in self.settings.checks:
+            wanted = [each for each in accepted if each.dtype in _GRADIENT_DTYPES]
+            cases = filter(None, map(gradients.case, wanted))
+            for number, case in zip(range(len(wanted) if thorough else 2), cases):
+                judge = partial(self._judge_gradient, case)
+                for platform, check in platforms.items():
+                    run = Run(case.sample.call, platform, pullback=case.pullback)
+                    yield check.replace("value", "gradient"), case.sample, run, judge
+                if can_pad and thorough and number in (1, 2):
+                    run = Run(case.sample.call, shares_symbols=True, pullback=case.pullback)
+                    yield "gradient (padded)", case.sample, run, judge
+        if self.op.preserves_zero and accepted:
+            plainest = accepted[0]
+            zeros = plainest.call.map(lambda tensor: tensor.new_zeros(tensor.shape))
+            yield "sparse", replace(plainest, call=zeros), Run(zeros), _judge_zero
+
+    def _judge(self, check: str, sample: Sample, run: Run, judge: Judge) -> None:
+        if run.shares_symbols is not None and not run.stretches:
+            return
+        if isinstance(run.error, Unsupported):
+            if check.startswith("value"):
+                self.verdict.note(f"falls back: {run.error}")
+            return
+        # A wrong value makes the same call's gradient and padded result wrong too.
+        if sample in self._failed and not check.startswith("value"):
+            return
+        if run.pullback is not None and run.draws:
+            return
+        mismatch = judge(sample, run)
+        if mismatch is not None and check.startswith("value"):
+            sample, mismatch = self._shrunk(check, sample, run, mismatch)
+        if mismatch is not None and run.stretches:
+            sizes = ", ".join(f"{s.name} <= {s.bound}" for s in run.stretches.values())
+            mismatch = replace(mismatch, detail=f"with padded sizes {sizes}\n{mismatch.detail}")
+        self._record(check, sample, mismatch)
+
+    def _record(self, check: str, sample: Sample, mismatch: Mismatch | None) -> None:
+        if mismatch is None:
+            self.verdict.passed[check] += 1
+            return
+        if check in ("value", "gradient"):
+            self._failed.add(sample)
+        call = sample.call
+        self.verdict.failures.append(
+            Failure(check, mismatch.kind, sample.dtype, str(call), mismatch.detail, call.elements)
+        )
+
+    def _shrunk(
+        self, check: str, sample: Sample, run: Run, found: Mismatch
+    ) -> tuple[Sample, Mismatch]:
+        """The one element at which a pointwise op fails, if it fails there alone too."""
+        self._failed.add(sample)
+        earlier = {(each.check, each.kind) for each in self.verdict.failures}
+        if not found.index or not self.sampler.is_pointwise or (check, found.kind) in earlier:
+            return sample, found
+        try:
+            shape, index = sample.expected[0].shape, found.index
+            call = sample.call.map(lambda t: t.broadcast_to(shape)[index][None] if t.ndim else t)
+            smaller = Sample(call, sample.dtype, call.eager())
+        except Exception:
+            return sample, found
+        execute([again := Run(call, run.platform, run.traces_scalars)])
+        mismatch = self._judge_value(smaller, again)
+        return (smaller, mismatch) if mismatch and mismatch.kind == found.kind else (sample, found)
+
+    def _judge_value(self, sample: Sample, run: Run) -> Mismatch | None:
+        if run.error is not None:
+            return _raised(run.error)
+        found = self._compare(sample.call, run.results, sample.expected, run.draws)
+        return found or (None if run.stretches else _declared_difference(sample.call, run.results))
+
+    def _compare(
+        self, call: Call, actual: list[Any], expected: list[Any], draws: bool
+    ) -> Mismatch | None:
+        expected = invariants.requested(call, expected)
+        found = difference(actual, expected, self.tolerances, values=False)
+        is_random = draws and (
+            has_tag(self.op, "nondeterministic_seeded") or "aten::" not in self.op.name
+        )
+        if found or is_random or invariants.is_uninitialised(call):
+            return found
+        in_double = replace(call, bound=map_leaves(widened, call.bound))
+        try:
+            actual = invariants.defining(call, actual)
+        except (RuntimeError, IndexError) as error:
+            return Mismatch("wrong values", f"{show(actual)} is no answer: {error}")
+        return difference(
+            actual,
+            invariants.defining(call, expected),
+            self.tolerances,
+            cache(lambda: invariants.defining(in_double, in_double.eager())),
+        )
+
+    def _judge_gradient(self, case: gradients.Case, _: Sample, run: Run) -> Mismatch | None:
+        if run.error is not None:
+            return _raised(run.error)
+        for place, name in enumerate(case.names):
+            found = difference(
+                [run.results[place]],
+                [case.expected[place]],
+                self.tolerances,
+                lambda place=place: [case.in_double[place]],  # type: ignore[misc]
+            )
+            if found is not None:
+                given = show(list(case.pullback.gradients.values()))
+                return replace(found, detail=f"gradient of {name}, given {given}\n{found.detail}")
+        return None
+
+    def _check_variants(self, samples: list[Sample]) -> None:
+        """Each form once, on the first sample that it fits. They cost a compile each."""
+        done: set[str] = set()
+        for sample in sorted(samples, key=lambda each: each.call.is_edge):
+            run = self._exact[sample]
+            for form, compute in variants.forms(sample.call, run.results):
+                if form not in done:
+                    done.add(form)
+                    try:
+                        found = self._compare(sample.call, compute(), sample.expected, run.draws)
+                    except Exception as error:
+                        found = _raised(error)
+                    self._record(f"variants ({form})" if found else "variants", sample, found)
+        for form in set(self.op.variants) - done if samples else ():
+            self.verdict.unchecked[f"the {form} variant"] = "no sample fits it"
+
+    def _note_gaps(self, planned: set[str]) -> None:
+        verdict, checks = self.verdict, self.settings.checks
+        ran = verdict.passed.keys() | {each.check for each in verdict.failures}
+        if not self._exact:
+            verdict.unchecked["op"] = "no sample that eager accepts was found"
+        elif "value" in checks and "value" not in ran:
+            verdict.unchecked["op"] = "every sample falls back"
+        elif not verdict.failures:
+            if self.op.dynamic and "dynamic" in checks and "dynamic" not in ran:
+                verdict.unchecked["dynamic"] = "the rule asked for exact sizes in every sample"
+            if self.op.derive and "gradient" in checks and "gradient" not in ran:
+                verdict.unchecked["backward"] = "eager differentiated no sample"
+
+
+def _raised(error: Exception) -> Mismatch:
+    if isinstance(error, LoweringError):
+        return Mismatch("wrong shape", str(error))
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [each for each in frames if "site-packages" not in each.filename]
+    ours = [
+        each
+        for each in ours
+        if "_core" not in each.filename and "verification" not in each.filename
+    ]
+    place = f"\nat {ours[-1].filename}:{ours[-1].lineno}: {ours[-1].line}" if ours else ""
+    return Mismatch(f"raises {type(error).__name__}", f"{str(error).strip()[:400]}{place}")
+
+
+def _judge_rejection(sample: Sample, run: Run) -> Mismatch | None:
+    if run.error is not None:
+        return None
+    complaint = str(sample.expected).partition("\n")[0][:200]
+    detail = f"expected {type(sample.expected).__name__}: {complaint}\nactual   {show(run.results)}"
+    gist = "dtype" if "not implemented for" in complaint else complaint[:48]
+    return Mismatch(f"accepts what eager refuses: {gist}", detail)
+
+
+def _judge_zero(_: Sample, run: Run) -> Mismatch | None:
+    if run.error is not None:
+        return _raised(run.error)
+    if any(torch.as_tensor(each).count_nonzero() for each in run.results):
+        return Mismatch("does not preserve zero", f"expected zeros, actual {show(run.results)}")
+    return None
+
+
+def _declared_difference(call: Call, results: list[Any]) -> Mismatch | None:
+    """How ``shapes`` differs from what was computed, in sizes that do not depend on data."""
+    try:
+        declared = leaves(shapes_of(call.op, call.bound))
+    except NeedsBucket:
+        return None
+    except Exception as error:
+        return replace(_raised(error), kind="the shape rule raises")
+    for spec, result in zip(declared, results):
+        if is_tensor(spec) and isinstance(result, torch.Tensor):
+            fixed = [(a, b) for a, b in zip(spec.shape, result.shape) if isinstance(a, int)]
+            same = spec.ndim == result.ndim and all(a == b for a, b in fixed)
+            if not same or to_torch(spec.dtype) != result.dtype:
+                return Mismatch("wrong shape rule", f"declared {spec}, computed {show(result)}")
+    return None
+
+
+def verify(op: Op, callers: Mapping[str, int], settings: Settings) -> Verdict:
+    """Check one op. ``callers`` are the op_db entries that reach it, from ``reach.index``."""
+    with torch.random.fork_rng(devices=[]):
+        return Verification(op, callers, settings).run()

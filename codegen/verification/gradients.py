@@ -1,0 +1,74 @@
+"""Eager's gradients for a sample."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+
+from aten_xla._core.op import leaves, map_leaves
+from codegen.verification import invariants
+from codegen.verification.calls import Call, is_inexact, widened
+from codegen.verification.runs import Pullback
+from codegen.verification.samples import Sample
+
+
+@dataclass(frozen=True)
+class Case:
+    sample: Sample
+    pullback: Pullback
+    # The name and the gradient of each of the pullback's inputs.
+    names: list[str]
+    expected: list[torch.Tensor]
+
+    @cached_property
+    def in_double(self) -> list[torch.Tensor]:
+        call = replace(self.sample.call, bound=map_leaves(widened, self.sample.call.bound))
+        given = {place: widened(each) for place, each in self.pullback.gradients.items()}
+        return _differentiate(call, self.pullback.inputs, given)[1]
+
+
+def _differentiate(
+    call: Call, inputs: Sequence[int], given: dict[int, torch.Tensor] | None = None
+) -> tuple[dict[int, torch.Tensor], list[torch.Tensor]]:
+    call = call.map(torch.clone)
+    sources = [call.tensors[place].requires_grad_() for place in inputs]
+    with torch.enable_grad():
+        results = invariants.requested(call, call.eager())
+    if given is None:
+        generator = torch.Generator().manual_seed(0)
+        given = {
+            place: torch.randn(each.shape, dtype=each.dtype, generator=generator)
+            for place, each in enumerate(results)
+            # Vectors are fixed only up to a phase or an order, so only the values are used.
+            if getattr(each, "requires_grad", False)
+            and (invariants.is_unique(call) or each.ndim < sources[0].ndim or len(sources) > 1)
+        }
+    outputs = [results[place] for place in given]
+    found = torch.autograd.grad(outputs, sources, list(given.values()), materialize_grads=True)
+    return given, [each.to_dense() for each in found]
+
+
+def case(sample: Sample) -> Case | None:
+    """None where eager has no gradient, or an input that is not finite makes it meaningless."""
+    call = sample.call
+    names = [
+        name for name, value in call.named.items() for x in leaves(value) if torch.is_tensor(x)
+    ]
+    inputs = [place for place, tensor in enumerate(call.tensors) if is_inexact(tensor)]
+    if not all(call.tensors[place].isfinite().all() for place in inputs):
+        return None
+    while inputs:
+        try:
+            given, expected = _differentiate(call, inputs)
+        except Exception as error:
+            fixed = re.search(r"not differentiable with respect to argument '(\w+)'", str(error))
+            rest = [place for place in inputs if fixed and names[place] != fixed[1]]
+            inputs = rest if rest != inputs else []
+        else:
+            chosen = [names[place] for place in inputs]
+            return Case(sample, Pullback(inputs, given), chosen, expected) if given else None
+    return None

@@ -1,0 +1,27 @@
+"""What a worker process does for one op."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from aten_xla._core import registry
+from codegen.verification import checks
+from codegen.verification.outcomes import Settings, Verdict
+
+
+def verify_op(
+    name: str, callers: Mapping[str, int], settings: Settings, package: Path | None, home: Path
+) -> Verdict:
+    """``package`` was generated from a manifest in ``home``, where its helpers may lie too."""
+    torch.set_num_threads(1)
+    if package is not None and package.name not in sys.modules:
+        sys.path += [str(package.parent), str(home)]
+        importlib.import_module(package.name)
+    if (op := registry.find(name)) is None:
+        return Verdict(name, unchecked={"op": "the installed torch has no such op"})
+    return checks.verify(op, callers, settings)
