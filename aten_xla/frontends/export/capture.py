@@ -1,0 +1,98 @@
+"""From a module, a function or an ``ExportedProgram`` to an ``ExportedProgram``."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from aten_xla.frontends.export.private import pytree
+
+
+def capture(
+    model: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any
+) -> ExportedProgram:
+    if isinstance(model, ExportedProgram):
+        if dynamic_shapes is not None:
+            raise ValueError(
+                "an ExportedProgram's shapes are already settled: "
+                "give `dynamic_shapes` to torch.export.export"
+            )
+        return model
+    if not callable(model):
+        raise TypeError(
+            f"expected a module, a function or an ExportedProgram, got {type(model).__name__}"
+        )
+    if isinstance(args, Mapping):
+        args, kwargs = (), {**args, **(kwargs or {})}
+    elif isinstance(args, torch.Tensor) or args is None:
+        args = () if args is None else (args,)
+    elif not isinstance(args, tuple | list):
+        raise TypeError(f"`args` must be a tuple of example inputs, got {type(args).__name__}")
+    args, kwargs = _distinct((tuple(args), dict(kwargs or {})))
+    module = model if isinstance(model, torch.nn.Module) else _as_module(model, len(args))
+    # Only with gradients on does the graph show where the model turns them off.
+    with torch.inference_mode(False), torch.enable_grad():
+        return torch.export.export(
+            module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
+        )
+
+
+def _distinct(inputs: Any) -> Any:
+    """torch reads only one of two inputs whose examples are the same tensor."""
+    seen: set[int] = set()
+
+    def own(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) in seen:
+            return tensor.detach().clone()
+        seen.add(id(tensor))
+        return tensor
+
+    return pytree.tree_map_only(torch.Tensor, own, inputs)
+
+
+def _as_module(function: Callable[..., Any], count: int) -> torch.nn.Module:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return renamed(*args, **kwargs)
+
+    renamed = _named_forward(function)
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        signature = None
+    kind = inspect.Parameter
+    if signature is None or list(signature.parameters) == ["args", "kwargs"]:
+        named = [kind(f"arg{index}", kind.POSITIONAL_OR_KEYWORD) for index in range(count)]
+        signature = inspect.Signature([*named, kind("kwargs", kind.VAR_KEYWORD)])
+    call.__signature__ = signature  # type: ignore[attr-defined]
+    module = torch.nn.Module()
+    module.forward = call
+    # A method such as `model.encode` keeps its model's weights, under their own names.
+    if isinstance(owner := getattr(function, "__self__", None), torch.nn.Module):
+        for name in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
+            vars(module)[name] = vars(owner)[name]
+    return module
+
+
+def _named_forward(function: Any) -> Any:
+    """torch records an op's source line only in a function called ``forward``."""
+    if not isinstance(function, types.FunctionType):
+        return function
+    code = function.__code__.replace(co_name="forward")
+    copy = types.FunctionType(
+        code, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def calls_in(module: fx.GraphModule) -> Iterator[fx.Node]:
+    """Every call of a graph, and of its branches and loop bodies."""
+    for each in module.modules():
+        if isinstance(each, fx.GraphModule):
+            yield from (node for node in each.graph.nodes if node.op == "call_function")

@@ -1,0 +1,137 @@
+"""``export_onnx``: torch's ONNX exporter, with the manifest's rules ahead of its own."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+try:
+    import onnx_ir as ir
+    import onnxruntime  # noqa: F401
+    from onnx_ir.passes import common as passes
+    from onnxscript import optimizer
+except ImportError as error:
+    raise ImportError("ONNX export needs an extra: pip install 'aten-xla[onnx]'") from error
+
+from aten_xla._core.op import leaves
+from aten_xla.frontends.export import files, onnx_table, private
+from aten_xla.frontends.export.capture import calls_in, capture
+from aten_xla.frontends.export.errors import ExportError, Obstacle
+from aten_xla.frontends.export.onnx_builder import OPSET
+from aten_xla.frontends.export.onnx_table import translation_table
+from aten_xla.frontends.fx import _origin, value_of
+
+__all__ = ["OnnxReport", "export_onnx", "translation_table"]
+
+# Larger weights are streamed into a file beside the model, since embedding copies them twice.
+_EMBEDDED_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class OnnxReport:
+    """What was written, and how many calls of each op were translated by whom."""
+
+    path: Path
+    from_manifest: Mapping[str, int]
+    from_torch: Mapping[str, int]
+
+    def __str__(self) -> str:
+        sources = {"manifest": self.from_manifest, "torch": self.from_torch}
+        return "\n".join(
+            f"{source:<9}{count:>5}  {name}"
+            for source, counts in sources.items()
+            for name, count in counts.items()
+        )
+
+
+def export_onnx(
+    model: Any,
+    args: Any,
+    path: str | os.PathLike[str],
+    dynamic_shapes: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+) -> OnnxReport:
+    """Write a module, a function or an ``ExportedProgram`` as an ONNX model."""
+    path = Path(path)
+    files.check_folder(path.parent)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder: give the path of the .onnx file")
+    program = onnx_table.prepared(capture(model, args, kwargs, dynamic_shapes))
+    used: Counter[str] = Counter()
+    try:
+        converted = torch.onnx.export(
+            program,
+            dynamo=True,
+            opset_version=OPSET,
+            custom_translation_table=onnx_table.table_counting_in(used),
+            input_names=input_names,
+            output_names=output_names,
+            dynamic_shapes=dynamic_shapes,
+            optimize=False,
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError:
+        _refuse_untranslatable(program)
+        raise
+    _tidy(converted.model)
+    weights = sum(each.const_value.nbytes for each in converted.model.graph.initializers.values())
+    with files.staged(path.parent) as scratch:
+        beside = f"{path.name}.data" if weights > _EMBEDDED_BYTES else None
+        ir.save(converted.model, scratch / path.name, format="protobuf", external_data=beside)
+    targets = (node.target for node in calls_in(converted.exported_program.graph_module))
+    every = Counter(each.name() for each in targets if isinstance(each, torch._ops.OpOverload))
+    return OnnxReport(path, dict(sorted(used.items())), dict(sorted((every - used).items())))
+
+
+def _tidy(model: ir.Model) -> None:
+    """Only passes that keep every value. torch's default ones would drop an ``x + 1e-8``."""
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold)
+    for each in (
+        passes.RemoveUnusedNodesPass(),
+        passes.RemoveUnusedFunctionsPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftSubgraphInitializersToMainGraphPass(),
+        passes.OutputFixPass(),
+        passes.NameFixPass(),
+        # The metadata holds stack traces, with this machine's paths.
+        passes.ClearMetadataAndDocStringPass(),
+    ):
+        each(model)
+
+
+def _may_fold(node: ir.Node) -> bool | None:
+    """Leave a transposed weight to the runtime, since folding it here would copy it."""
+    return False if node.op_type == "Transpose" else None
+
+
+def _refuse_untranslatable(program: torch.export.ExportedProgram) -> None:
+    """torch stops at the first op that it cannot translate. Name them all."""
+    decompositions = private.onnx_decompositions(OPSET)
+    for overload in translation_table():
+        decompositions.pop(overload, None)
+    module = program.run_decompositions(decompositions).graph_module
+    private.drop_assertions(module)
+    obstacles = []
+    for node in calls_in(module):
+        operands = leaves([value_of(each) for each in node.all_input_nodes])
+        is_complex = any(isinstance(each, torch.Tensor) and each.is_complex() for each in operands)
+        reason = onnx_table.refusal(node.target, *torch.fx.node.map_arg((node.args, node.kwargs), value_of))
+        if reason and private.own_onnx_translation(node.target, OPSET, is_complex) is None:
+            name = node.target.name() if hasattr(node.target, "name") else str(node.target)
+            obstacles.append(Obstacle(name, f"torch has no translation, and {reason}", _origin(node)))
+    if obstacles:
+        advice = (
+            "Give each a manifest entry with an `onnx` field "
+            "(`python -m codegen add OP` starts one). Nothing was written."
+        )
+        raise ExportError.listing("ONNX", obstacles, advice) from None

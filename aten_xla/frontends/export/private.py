@@ -1,0 +1,58 @@
+"""The private APIs of torch and JAX that the exporters use, in one place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import torch
+from jax._src import config as jax_config
+from torch.utils import _pytree as pytree
+
+__all__ = ["pytree"]
+
+
+def is_composite(overload: Any) -> bool:
+    """Whether torch implements the op by other ops, so that no backend ever sees it."""
+    name = overload.name()
+    return bool(
+        torch._C._dispatch_has_kernel(name)
+        and torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
+    )
+
+
+def without_source_locations() -> AbstractContextManager[Any]:
+    """Keep this machine's file paths out of the StableHLO that JAX writes."""
+    return jax_config.traceback_in_locations_limit(0)
+
+
+@cache
+def _onnx_registry(opset: int) -> Any:
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    return ONNXRegistry.from_torchlib(opset)
+
+
+def own_onnx_translation(
+    target: Any, opset: int, is_complex: bool = False
+) -> Callable[..., Any] | None:
+    """torch's translation of an op to ONNX, if it has one."""
+    found = _onnx_registry(opset).get_decomps(target)
+    return next((each.onnx_function for each in found if each.is_complex == is_complex), None)
+
+
+def onnx_decompositions(opset: int) -> dict[Any, Callable[..., Any]]:
+    """How torch's ONNX exporter breaks up the ops that it does not translate."""
+    from torch.onnx._internal.exporter import _decomp
+
+    translated = set(_decomp.get_onnx_implemented_overloads(_onnx_registry(opset)))
+    return dict(_decomp.create_onnx_friendly_decomposition_table(translated))
+
+
+def drop_assertions(module: torch.fx.GraphModule) -> None:
+    """Remove the checks that torch's ONNX exporter leaves out."""
+    from torch.onnx._internal.exporter import _fx_passes
+
+    _fx_passes.remove_assertion_nodes(module)
