@@ -1,6 +1,6 @@
 # Every op that aten-xla lowers. docs/manifest.md explains the fields.
 # After an edit, run `python -m codegen regenerate` and `python -m codegen verify OP`.
-# A `# == Title ==` comment starts a section, and each section becomes one generated file.
+# A title between double equals signs starts a section, and each section becomes one file.
 
 families:
   # Elementwise, in the promoted dtype.
@@ -17,12 +17,89 @@ families:
     dynamic: pointwise
     variants: [inplace, out]
 
+  # The same, without complex numbers.
+  real_float_pointwise:
+    check: supported(promoted(*tensors), "bool int float")
+    shape: broadcast(*tensors)
+    dtype: floating(*tensors)
+    dynamic: pointwise
+    variants: [inplace, out]
+
+  # Elementwise, for integers and real floats.
+  real_pointwise:
+    shape: broadcast(*tensors)
+    dtype: real_only(*tensors)
+    dynamic: pointwise
+    variants: [inplace, out]
+
   # Elementwise, for real floats alone.
   activation:
     shape: broadcast(*tensors)
     dtype: float_only(*tensors)
     dynamic: pointwise
+    variants: [inplace, out]
+
+  # The gradient of an activation.
+  activation_backward:
+    shape: broadcast(*tensors)
+    dtype: float_only(*tensors)
+    dynamic: pointwise
     variants: [out]
+
+  # Elementwise, with a choice between operands that are not complex.
+  extremum:
+    check: supported(promoted(*tensors), "bool int float")
+    shape: broadcast(*tensors)
+    dtype: promoted(*tensors)
+    dynamic: pointwise
+    variants: [out]
+
+  # Elementwise tests, made in the promoted dtype.
+  predicate:
+    shape: broadcast(*tensors)
+    dtype: bool
+    promote: cast(*tensors, to=promoted(*tensors))
+    dynamic: pointwise
+
+  equality:
+    shape: broadcast(self, other)
+    dtype: bool
+    promote: cast(self, other, to=promoted(self, other))
+    dynamic: pointwise
+    variants: [inplace, out]
+
+  ordering:
+    check: supported(promoted(self, other), "bool int float")
+    shape: broadcast(self, other)
+    dtype: bool
+    promote: cast(self, other, to=promoted(self, other))
+    dynamic: pointwise
+    variants: [inplace, out]
+
+  logical:
+    shape: broadcast(*tensors)
+    dtype: bool
+    promote: cast(*tensors, to=bool)
+    dynamic: pointwise
+    variants: [inplace, out]
+
+  # `self` and `other` may each be a tensor or a scalar.
+  bitwise:
+    check: supported(promoted(self, other), "bool int")
+    shape: broadcast(self, other)
+    dtype: promoted(self, other)
+    dynamic: pointwise
+    variants: [out]
+
+  shift:
+    check: supported(promoted(self, other), "int")
+    shape: broadcast(self, other)
+    dtype: promoted(self, other)
+    dynamic: pointwise
+
+  # An overload that only forwards to another.
+  forwarding:
+    variants: [inplace, out]
 
   # Over `dim`, or over everything where the op has no `dim` or it is empty.
   reduction:
@@ -34,6 +111,159 @@ families:
     dtype: self.dtype
     variants: [out]
 
+  # A reduction to the largest or smallest element, which there must be.
+  extreme_reduction:
+    let:
+      dim: None
+      keepdim: False
+      axes: reduced_axes(self, dim)
+    check:
+      - supported(self, "bool int float")
+      - not_empty(self, axes, whole=dim is None or dim == ())
+    shape: reduced(self, axes, keepdim)
+    dtype: self.dtype
+    variants: [out]
+
+  # `any` and `all`, for which an empty `dim` reduces nothing.
+  truth_reduction:
+    let:
+      dim: None
+      keepdim: False
+      axes: reduced_axes(self, None) if dim is None else axes_of(self, dim)
+    shape: reduced(self, axes, keepdim)
+    dtype: uint8 if self.dtype == uint8 else bool
+    promote: cast(self, to=bool)
+    variants: [out]
+
+  # One element along `dim` and its index.
+  pick:
+    let:
+      axis: axis_of(self, dim)
+      axes: axes_of(self, dim)
+    check:
+      - supported(self, "bool int float")
+      - not_empty(self, axes)
+    shape: reduced(self, axes, keepdim)
+    dtype: (self.dtype, int64)
+    variants: [out]
+
+  # Works along `dim`, and keeps the shape.
+  along:
+    let:
+      axis: axis_of(self, dim)
+    shape: self.shape
+    dtype: self.dtype
+
+  # The same elements in the same places.
+  identity:
+    shape: self.shape
+    dtype: self.dtype
+    dynamic: free(self)
+    lower: self
+
+  # The same elements in the same order, in another shape.
+  reshaping:
+    dtype: self.dtype
+    lower: self.reshape(result.shape)
+
+  factory:
+    shape: valid_shape(size)
+    dtype: given_or(dtype, default_float())
+    dynamic: free(size)
+    variants: [out]
+
+  like:
+    shape: self.shape
+    dtype: given_or(dtype, self)
+    dynamic: free(self)
+
+  new:
+    shape: valid_shape(size)
+    dtype: given_or(dtype, self)
+    dynamic: free(self, size)
+
+  # Writes one element of `self` for each element of `index`.
+  scatter:
+    let:
+      axis: axis_of(self, dim)
+    check: scatter_operands(self, axis, index, src)
+    shape: self.shape
+    dtype: self.dtype
+    promote: cast_through(self, src, to=self.dtype)
+    dynamic:
+      - free(self, src)
+      - masked(index, fill=highest)
+    variants: [inplace, out]
+
+  # Writes one slice of `self` for each element of `index`.
+  slice_scatter:
+    let:
+      axis: axis_of(self, dim)
+    check: slice_scatter_operands(self, axis, index, source)
+    shape: self.shape
+    dtype: identical_dtype(self, source)
+    dynamic:
+      - free(self, source)
+      - masked(index, fill=highest)
+    variants: [inplace, out]
+
+  matrix_product:
+    dtype: product_dtype(*tensors)
+    variants: [out]
+
+  # Random floats of a given size.
+  random_factory:
+    shape: valid_shape(size)
+    dtype: supported(given_or(dtype, default_float()), "float complex")
+    dynamic: free(size)
+
+  # Random whole numbers from `low` up to `high`, of a given size.
+  random_integers:
+    let:
+      low: 0
+    check: integer_range_fits(supported(given_or(dtype, int64), "bool int float"), low, high)
+    shape: valid_shape(size)
+    dtype: given_or(dtype, int64)
+    dynamic: free(size)
+    lower: draw_integers(result.shape, low, high)
+    variants: [out]
+
+  # Random floats in the shape of `self`, whose values are not read.
+  random_like:
+    let:
+      dtype: None
+    shape: self.shape
+    dtype: supported(given_or(dtype, self), "float complex")
+    dynamic: free(self)
+
+  # Random whole numbers from `low` up to `high`, in the shape of `self`.
+  random_integers_like:
+    let:
+      dtype: None
+      low: 0
+      high: whole_number_limit(self.dtype)
+    check: integer_range_fits(supported(given_or(dtype, self), "bool int float"), low, high)
+    shape: self.shape
+    dtype: given_or(dtype, self)
+    dynamic: free(self)
+    lower: draw_integers(result.shape, low, high)
+
+  # Zeros and ones in the shape of `self`, each a one with probability `p`.
+  coin_flips:
+    check: values_within(p, 0, 1, "expects p to be in [0, 1]")
+    shape: self.shape
+    dtype: supported(self, "bool int float")
+    lower: draw_bernoulli(result.shape, p)
+
+  # Normal draws whose `mean` or `std` is a tensor.
+  normal_draws:
+    check: values_within(std, 0, inf, "expects std >= 0.0")
+    shape: broadcast(*tensors)
+    dtype: supported(promoted(*tensors), "float complex")
+    dynamic: pointwise
+    lower: draw_normal(result, mean, std)
+    variants: [out]
+
 ops:
   # == Activations ==
 
@@ -42,14 +272,17 @@ ops:
     lower: jnp.where(self > 0, self * scale, alpha * scale * jnp.expm1(self * input_scale))
     backward:
       self: elu_backward(grad, alpha, scale, input_scale, False, self)
-    variants: [inplace, out]
 
   - func: elu_backward(Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, bool is_result, Tensor self_or_result) -> Tensor
-    family: activation
+    family: activation_backward
     let:
       x: self_or_result
-      curve: x + alpha * scale if is_result else alpha * scale * jnp.exp(jnp.minimum(x, 0) * input_scale)
+      curve: x + alpha * scale if is_result else alpha * scale * jnp.exp(below_zero(x) * input_scale)
     lower: grad_output * jnp.where(x <= 0, input_scale * curve, scale)
+
+  - func: selu(Tensor self) -> Tensor
+    composite: elu(self, 1.6732632423543772848170429916717, 1.0507009873554804934193349852946)
+    variants: [inplace]
 
   - func: celu(Tensor self, Scalar alpha=1.0) -> Tensor
     check:
@@ -57,23 +290,1719 @@ ops:
     composite: elu(self, alpha, 1, 1 / alpha)
     variants: [inplace]
 
+  - func: log_sigmoid(Tensor self) -> Tensor
+    composite: log_sigmoid_forward(self)[0]
+    variants: [out]
+
+  - func: log_sigmoid_forward(Tensor self) -> (Tensor output, Tensor buffer)
+    family: activation_backward
+    let:
+      buffer: jnp.exp(-jnp.abs(self))
+    shape: (self.shape, self.shape)
+    lower: (jnp.minimum(self, 0) - jnp.log1p(buffer), buffer)
+    backward:
+      self: log_sigmoid_backward(grad[0], self, result[1])
+
+  - func: log_sigmoid_backward(Tensor grad_output, Tensor self, Tensor buffer) -> Tensor
+    family: activation_backward
+    let:
+      # The buffer holds this too, but is empty on CUDA and rounded in half precision.
+      z: jnp.exp(jnp.where(self < 0, self, -self))
+    shape: broadcast(grad_output, self)
+    dtype: float_only(grad_output, self)
+    dynamic:
+      - pointwise(grad_output, self)
+      - free(buffer)
+    lower: grad_output * jnp.where(self < 0, 1, z) / (1 + z)
+
+  - func: relu(Tensor self) -> Tensor
+    family: real_pointwise
+    lower: jnp.maximum(self, 0)
+    backward:
+      self: threshold_backward(grad, result, 0)
+    sparse: preserves_zero
+
+  - func: threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor
+    family: real_pointwise
+    promote: cast(self, threshold, value, to=self.dtype)
+    lower: jnp.where(self <= threshold, value, self)
+
+  - func: threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor
+    family: activation_backward
+    dtype: real_only(*tensors)
+    lower: jnp.where(self <= threshold, 0, grad_output)
+
+  - func: leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor
+    family: activation
+    lower: jnp.where(self > 0, self, self * negative_slope)
+
+  - func: leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, bool self_is_result) -> Tensor
+    family: activation_backward
+    check:
+      not self_is_result or negative_slope >= 0: an in-place leaky_relu needs a slope of 0 or more
+    lower: jnp.where(self > 0, grad_output, grad_output * negative_slope)
+
+  - func: hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
+    family: real_pointwise
+    promote: cast(self, min_val, max_val, to=self.dtype)
+    lower: jnp.clip(self, min_val, max_val)
+    backward:
+      self: hardtanh_backward(grad, self, min_val, max_val)
+
+  - func: hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor
+    family: activation_backward
+    lower: jnp.where((self <= min_val) | (self >= max_val), 0, grad_output)
+
+  - func: hardsigmoid(Tensor self) -> Tensor
+    family: activation
+    lower: jnp.clip(self + 3, 0, 6) / 6
+    backward:
+      self: hardsigmoid_backward(grad, self)
+
+  - func: hardsigmoid_backward(Tensor grad_output, Tensor self) -> Tensor
+    family: activation_backward
+    lower: jnp.where((self > -3) & (self < 3), grad_output / 6, 0)
+
+  - func: hardswish(Tensor self) -> Tensor
+    family: activation
+    lower: self * jnp.clip(self + 3, 0, 6) / 6
+    backward:
+      self: hardswish_backward(grad, self)
+
+  - func: hardswish_backward(Tensor grad_output, Tensor self) -> Tensor
+    family: activation_backward
+    lower: jnp.where(self <= -3, 0, jnp.where(self < 3, grad_output * (self / 3 + 0.5), grad_output))
+
+  - func: hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor
+    family: activation
+    promote: cast(self, lambd, to=self.dtype)
+    lower: jnp.where(jnp.abs(self) <= lambd, 0, self)
+    variants: [out]
+
+  - func: hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd) -> Tensor
+    family: activation_backward
+    promote: cast(grad_out, self, lambd, to=result.dtype)
+    lower: jnp.where(jnp.abs(self) <= lambd, 0, grad_out)
+
+  - func: softshrink(Tensor self, Scalar lambd=0.5) -> Tensor
+    family: activation
+    check:
+      lambd >= 0: lambd cannot be negative
+    lower: jnp.where(jnp.abs(self) <= lambd, 0, self - jnp.sign(self) * lambd)
+    variants: [out]
+
+  - func: softshrink_backward(Tensor grad_output, Tensor self, Scalar lambd) -> Tensor
+    composite: hardshrink_backward(grad_output, self, lambd)
+
+  - func: softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor
+    family: activation
+    lower: jnp.where(self * beta > threshold, self, jnp.log1p(jnp.exp(self * beta)) / beta)
+    backward:
+      self: softplus_backward(grad, self, beta, threshold)
+    variants: [out]
+
+  - func: softplus_backward(Tensor grad_output, Tensor self, Scalar beta, Scalar threshold) -> Tensor
+    family: activation_backward
+    lower: jnp.where(self * beta > threshold, grad_output, grad_output * lax.logistic(self * beta))
+
+  - func: sigmoid(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: lax.logistic(self)
+
+  - func: sigmoid_backward(Tensor grad_output, Tensor output) -> Tensor
+    family: activation_backward
+    dtype: inexact_only(*tensors)
+    lower: grad_output * jnp.conj((1 - output) * output)
+
+  - func: tanh(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.tanh(self)
+    sparse: preserves_zero
+
+  - func: tanh_backward(Tensor grad_output, Tensor output) -> Tensor
+    family: activation_backward
+    dtype: inexact_only(*tensors)
+    lower: grad_output * jnp.conj(1 - output * output)
+
+  - func: silu(Tensor self) -> Tensor
+    family: activation
+    dtype: inexact_only(self)
+    lower: self / (1 + jnp.exp(-self))
+    backward:
+      self: silu_backward(grad, self)
+
+  - func: silu_backward(Tensor grad_output, Tensor self) -> Tensor
+    family: activation_backward
+    let:
+      gate: lax.logistic(self)
+    dtype: inexact_only(*tensors)
+    lower: grad_output * jnp.conj(gate * (1 + self * (1 - gate)))
+
+  - func: mish(Tensor self) -> Tensor
+    family: activation
+    lower: self * jnp.tanh(jnp.log1p(jnp.exp(self)))
+    backward:
+      self: mish_backward(grad, self)
+
+  - func: mish_backward(Tensor grad_output, Tensor self) -> Tensor
+    family: activation_backward
+    let:
+      gate: jnp.tanh(jnp.log1p(jnp.exp(self)))
+    lower: grad_output * (gate + self * lax.logistic(self) * (1 - gate * gate))
+
+  - func: gelu(Tensor self, *, str approximate='none') -> Tensor
+    family: activation
+    check: one_of(approximate, "none", "tanh")
+    lower: self * gelu_gate(self, approximate)
+    backward:
+      self: gelu_backward(grad, self, approximate=approximate)
+
+  - func: gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor
+    family: activation_backward
+    check: one_of(approximate, "none", "tanh")
+    lower: grad_output * gelu_slope(self, approximate)
+
+  - func: _prelu_kernel(Tensor self, Tensor weight) -> Tensor
+    family: activation_backward
+    lower: jnp.where(self > 0, self, self * weight)
+
+  - func: _prelu_kernel_backward(Tensor grad_output, Tensor self, Tensor weight) -> (Tensor, Tensor)
+    family: activation_backward
+    shape: (broadcast(*tensors),) * 2
+    lower: (jnp.where(self > 0, grad_output, weight * grad_output), jnp.where(self > 0, 0, self * grad_output))
+
+  - func: glu(Tensor self, int dim=-1) -> Tensor
+    let:
+      halves: split_with_sizes(self, halved(self, dim), dim)
+    dtype: float_only(self)
+    composite: mul(halves[0], sigmoid(halves[1]))
+    variants: [out]
+
+  - func: _softmax(Tensor self, int dim, bool half_to_float) -> Tensor
+    family: along
+    dtype: float32 if half_to_float else supported(self, "float")
+    promote: cast(self, to=opmath(self))
+    dynamic: masked(self, along=axis, fill=-inf)
+    lower: normalised_exp(self, axes_of(self, dim))
+    variants: [out]
+
+  - func: _safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
+    family: along
+    dtype: supported(given_or(dtype, self), "float")
+    promote: cast_through(self, to=result.dtype)
+    dynamic: masked(self, along=axis, fill=-inf)
+    lower: normalised_exp(self, axes_of(self, dim), empty_rows=0)
+
+  - func: _log_softmax(Tensor self, int dim, bool half_to_float) -> Tensor
+    family: along
+    dtype: float32 if half_to_float else supported(self, "float")
+    promote: cast(self, to=opmath(self))
+    dynamic: masked(self, along=axis, fill=-inf)
+    lower: log_normalised_exp(self, axes_of(self, dim))
+    variants: [out]
+
+  - func: softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
+    composite: _softmax(cast(self, to=given_or(dtype, self)), dim, False)
+
+  - func: log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
+    composite: _log_softmax(cast(self, to=given_or(dtype, self)), dim, False)
+
+  - func: _softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor
+    let:
+      axes: axes_of(output, dim)
+    shape: same_shape(grad_output, output)
+    dtype: supported(input_dtype, "float")
+    promote: cast(grad_output, output, to=opmath(output))
+    dynamic: masked(grad_output, output, along=axes)
+    lower: output * (grad_output - jnp.sum(grad_output * output, axes, keepdims=True))
+
+  - func: _log_softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor
+    let:
+      axes: axes_of(output, dim)
+    shape: same_shape(grad_output, output)
+    dtype: supported(input_dtype, "float")
+    promote: cast(grad_output, output, to=opmath(output))
+    dynamic: masked(grad_output, output, along=axes)
+    lower: grad_output - jnp.exp(output) * jnp.sum(grad_output, axes, keepdims=True)
+
+  # == Elementary functions ==
+
+  - func: acos(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.arccos(self)
+
+  - func: acosh(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.arccosh(self)
+
+  - func: asin(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.arcsin(self)
+    sparse: preserves_zero
+
+  - func: asinh(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.arcsinh(self)
+    sparse: preserves_zero
+
+  - func: atan(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.arctan(self)
+    sparse: preserves_zero
+
+  - func: atanh(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.arctanh(self)
+    sparse: preserves_zero
+
+  - func: atan2(Tensor self, Tensor other) -> Tensor
+    family: real_float_pointwise
+    lower: jnp.arctan2(self, other)
+
+  - func: cos(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.cos(self)
+
+  - func: cosh(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: hyperbolic(self, odd=False)
+
+  - func: sin(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.sin(self)
+    sparse: preserves_zero
+
+  - func: sinh(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: hyperbolic(self, odd=True)
+    sparse: preserves_zero
+
+  - func: sinc(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.sinc(self)
+
+  - func: tan(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.tan(self)
+    sparse: preserves_zero
+
+  - func: erf(Tensor self) -> Tensor
+    family: real_float_pointwise
+    lower: lax.erf(self)
+    sparse: preserves_zero
+
+  - func: erfc(Tensor self) -> Tensor
+    family: real_float_pointwise
+    lower: lax.erfc(self)
+
+  - func: exp(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.exp(self)
+
+  - func: exp2(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.power(2.0, self)
+
+  - func: expm1(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.expm1(self)
+    sparse: preserves_zero
+
+  - func: log(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.log(self)
+
+  - func: log1p(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.log1p(self)
+    sparse: preserves_zero
+
+  - func: log2(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: logarithm(self, base=2)
+    backward:
+      self: grad / jnp.conj(self * math.log(2))
+
+  - func: log10(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: logarithm(self, base=10)
+    backward:
+      self: grad / jnp.conj(self * math.log(10))
+
+  - func: logaddexp(Tensor self, Tensor other) -> Tensor
+    family: pointwise
+    dtype: inexact_only(self, other)
+    lower: jnp.logaddexp(self, other)
+    variants: [out]
+
+  - func: logaddexp2(Tensor self, Tensor other) -> Tensor
+    family: activation_backward
+    lower: jnp.logaddexp2(self, other)
+
+  - func: logit(Tensor self, float? eps=None) -> Tensor
+    family: real_float_pointwise
+    let:
+      p: self if eps is None else jnp.where(self < eps, eps, jnp.where(self > 1 - eps, 1 - eps, self))
+    lower: jnp.log(p / (1 - p))
+    backward:
+      self: logit_backward(grad, self, eps)
+
+  - func: logit_backward(Tensor grad_output, Tensor self, float? eps=None) -> Tensor
+    family: activation_backward
+    let:
+      edge: 0 if eps is None else eps
+      outside: (self < edge) | (self > 1 - edge)
+    lower: jnp.where(outside, nan if eps is None else 0, grad_output / (self * (1 - self)))
+
+  - func: xlogy.Tensor(Tensor self, Tensor other) -> Tensor
+    family: real_float_pointwise
+    lower: jnp.where((self == 0) & ~jnp.isnan(other), 0, self * jnp.log(other))
+    backward:
+      self: jnp.where((self == 0) & (other <= 0), 0, xlogy(grad, other))
+      other: grad * self / other
+
+  - func: reciprocal(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: 1 / self
+
+  - func: sqrt(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: jnp.sqrt(self)
+    sparse: preserves_zero
+
+  - func: rsqrt(Tensor self) -> Tensor
+    family: float_pointwise
+    lower: lax.rsqrt(self)
+
+  - func: hypot(Tensor self, Tensor other) -> Tensor
+    family: activation
+    lower: jnp.hypot(self, other)
+
+  - func: deg2rad(Tensor self) -> Tensor
+    family: real_float_pointwise
+    lower: self * (pi / 180)
+    sparse: preserves_zero
+
+  - func: rad2deg(Tensor self) -> Tensor
+    family: real_float_pointwise
+    lower: self * (180 / pi)
+    sparse: preserves_zero
+
   # == Arithmetic ==
 
   - func: add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     family: pointwise
-    lower: self + alpha * other
+    check: valid_factor(alpha, promoted(self, other))
+    lower: self + scaled(other, alpha)
+
+  - func: add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor
+    family: forwarding
+    composite: add.Tensor(self, other, alpha=alpha)
+
+  - func: sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
+    family: pointwise
+    check:
+      - not (is_bool(self) or is_bool(other)): bools cannot be subtracted; use `^` or `~`
+      - valid_factor(alpha, promoted(self, other))
+    lower: self - scaled(other, alpha)
+
+  - func: sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor
+    family: forwarding
+    composite: sub.Tensor(self, other, alpha=alpha)
+
+  - func: rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
+    composite: sub.Tensor(other, self, alpha=alpha)
+
+  - func: rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor
+    composite: sub.Tensor(other, self, alpha=alpha)
 
   - func: mul.Tensor(Tensor self, Tensor other) -> Tensor
     family: pointwise
     lower: self * other
 
+  - func: mul.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: mul.Tensor(self, other)
+
+  - func: div.Tensor(Tensor self, Tensor other) -> Tensor
+    family: float_pointwise
+    lower: quotient(self, other)
+
+  - func: div.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: div.Tensor(self, other)
+
+  - func: div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor
+    family: pointwise
+    check:
+      - one_of(rounding_mode, None, "trunc", "floor")
+      - rounding_mode is None or valid_divisor(self, other)
+    dtype: floating(self, other) if rounding_mode is None else real_only(self, other)
+    promote: cast(self, other, to=opmath(result.dtype))
+    lower: rounded_quotient(self, other, rounding_mode)
+
+  - func: div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor
+    family: forwarding
+    composite: div.Tensor_mode(self, other, rounding_mode=rounding_mode)
+
+  - func: floor_divide(Tensor self, Tensor other) -> Tensor
+    family: forwarding
+    composite: div.Tensor_mode(self, other, rounding_mode="floor")
+
+  - func: floor_divide.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: floor_divide.default(self, other)
+
+  - func: fmod.Tensor(Tensor self, Tensor other) -> Tensor
+    family: real_pointwise
+    check: valid_divisor(self, other)
+    promote: cast_through(self, other, to=result.dtype)
+    lower: lax.rem(*jnp.broadcast_arrays(self, other))
+
+  - func: fmod.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: fmod.Tensor(self, other)
+
+  - func: remainder.Tensor(Tensor self, Tensor other) -> Tensor
+    family: real_pointwise
+    check: valid_divisor(self, other)
+    promote: cast_through(self, other, to=result.dtype)
+    lower: jnp.remainder(self, other)
+
+  - func: remainder.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: remainder.Tensor(self, other)
+
+  - func: remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
+    composite: remainder.Tensor(self, other)
+
+  - func: pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor
+    family: pointwise
+    check: supported(promoted(self, exponent), "int float complex")
+    lower: power(self, exponent)
+    backward:
+      self: power_slope(grad, self, exponent)
+      exponent: power_growth(grad, self, exponent, result)
+
+  - func: pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor
+    family: pointwise
+    check:
+      not is_integral(promoted(self, exponent)) or exponent >= 0: integers cannot be raised to negative integer powers
+    dtype: promoted(self, exponent)
+    promote: cast(self, to=opmath(result.dtype))
+    lower: power(self, exponent)
+    backward:
+      self: power_slope(grad, self, exponent)
+
+  - func: pow.Scalar(Scalar self, Tensor exponent) -> Tensor
+    composite: pow.Tensor_Tensor(self, exponent)
+    variants: [out]
+
+  - func: addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
+    family: pointwise
+    check: supported(promoted(*tensors), "int float complex")
+    promote: cast(*tensors, to=opmath(result.dtype))
+    lower: self + scaled(tensor1, value) * tensor2
+
+  - func: addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
+    family: pointwise
+    check:
+      not (is_integral(tensor1) and is_integral(tensor2)): integer division is not supported
+    lower: self + scaled(tensor1, value) / tensor2
+
+  - func: lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor
+    family: pointwise
+    check: identical_dtype(self, end, weight if weight.ndim else None)
+    dtype: inexact_only(*tensors)
+    lower: interpolate_linearly(self, end, weight)
+
+  - func: lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor
+    family: forwarding
+    composite: lerp.Tensor(self, end, weight)
+
+  - func: neg(Tensor self) -> Tensor
+    family: pointwise
+    check: supported(self, "int float complex")
+    lower: -self
+    sparse: preserves_zero
+
+  - func: abs(Tensor self) -> Tensor
+    family: pointwise
+    dtype: real_of(supported(self, "int float complex"))
+    lower: jnp.abs(self)
+    backward:
+      self: grad * sgn(self)
+    sparse: preserves_zero
+
+  - func: sign(Tensor self) -> Tensor
+    family: extremum
+    lower: signum(self)
+    variants: [inplace, out]
+    sparse: preserves_zero
+
+  - func: sgn(Tensor self) -> Tensor
+    family: pointwise
+    lower: signum(self)
+    sparse: preserves_zero
+
+  - func: copysign.Tensor(Tensor self, Tensor other) -> Tensor
+    family: real_float_pointwise
+    lower: jnp.copysign(self, other)
+    backward:
+      self: jnp.where(self == 0, 0, grad * result / self)
+
+  - func: copysign.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: copysign.Tensor(self, other)
+
+  - func: nextafter(Tensor self, Tensor other) -> Tensor
+    family: activation
+    promote: cast(self, other, to=result.dtype)
+    lower: jnp.nextafter(self, other)
+    backward:
+      self: grad
+      other: jnp.zeros_like(other)
+
+  - func: ceil(Tensor self) -> Tensor
+    family: real_pointwise
+    lower: jnp.ceil(self)
+    sparse: preserves_zero
+
+  - func: floor(Tensor self) -> Tensor
+    family: real_pointwise
+    lower: jnp.floor(self)
+    sparse: preserves_zero
+
+  - func: trunc(Tensor self) -> Tensor
+    family: real_pointwise
+    lower: jnp.trunc(self)
+    sparse: preserves_zero
+
+  - func: round(Tensor self) -> Tensor
+    family: real_pointwise
+    lower: jnp.round(self)
+    sparse: preserves_zero
+
+  - func: round.decimals(Tensor self, *, int decimals) -> Tensor
+    family: real_pointwise
+    check: decimals == 0 or supported(self, "float")
+    lower: round_to(self, decimals)
+
+  - func: frac(Tensor self) -> Tensor
+    family: activation
+    lower: self - jnp.trunc(self)
+    sparse: preserves_zero
+
+  - func: frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)
+    shape: self.shape
+    dtype: (supported(self, "float"), int32)
+    dynamic: free(self)
+    lower: split_exponent(self)
+    variants: [out]
+
+  - func: ldexp.Tensor(Tensor self, Tensor other) -> Tensor
+    family: float_pointwise
+    lower: self * jnp.power(2.0, other)
+
+  - func: gcd(Tensor self, Tensor other) -> Tensor
+    family: shift
+    lower: jnp.gcd(self, other)
+    variants: [inplace, out]
+
+  - func: lcm(Tensor self, Tensor other) -> Tensor
+    family: shift
+    lower: jnp.lcm(self, other)
+    variants: [inplace, out]
+
+  - func: maximum(Tensor self, Tensor other) -> Tensor
+    family: extremum
+    lower: jnp.maximum(self, other)
+    backward:
+      self: tie_share(grad, self, other)
+      other: tie_share(grad, other, self)
+
+  - func: minimum(Tensor self, Tensor other) -> Tensor
+    family: extremum
+    lower: jnp.minimum(self, other)
+    backward:
+      self: tie_share(grad, other, self)
+      other: tie_share(grad, self, other)
+
+  - func: fmax(Tensor self, Tensor other) -> Tensor
+    family: extremum
+    lower: jnp.where((self >= other) | jnp.isnan(other), self, other)
+
+  - func: fmin(Tensor self, Tensor other) -> Tensor
+    family: extremum
+    lower: jnp.where((self <= other) | jnp.isnan(other), self, other)
+
+  - func: clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor
+    family: pointwise
+    check:
+      - min is not None or max is not None: at least one of min and max must be given
+      - supported(promoted(*tensors), "bool int float")
+    lower: clamped(self, min, max)
+    backward:
+      self: clamp_gradients(grad, self, min, max)[0]
+      min: clamp_gradients(grad, self, min, max)[1]
+      max: clamp_gradients(grad, self, min, max)[2]
+
+  - func: clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor
+    family: forwarding
+    composite: clamp.Tensor(self, min, max)
+
+  - func: clamp_min(Tensor self, Scalar min) -> Tensor
+    family: forwarding
+    composite: clamp.Tensor(self, min, None)
+
+  - func: clamp_min.Tensor(Tensor self, Tensor min) -> Tensor
+    family: forwarding
+    composite: clamp.Tensor(self, min, None)
+
+  - func: clamp_max(Tensor self, Scalar max) -> Tensor
+    family: forwarding
+    composite: clamp.Tensor(self, None, max)
+
+  - func: clamp_max.Tensor(Tensor self, Tensor max) -> Tensor
+    family: forwarding
+    composite: clamp.Tensor(self, None, max)
+
+  - func: nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor
+    family: pointwise
+    promote: none
+    lower: replace_non_finite(self, nan, posinf, neginf)
+
+  - func: where.self(Tensor condition, Tensor self, Tensor other) -> Tensor
+    family: pointwise
+    check: is_mask(condition)
+    dtype: promoted(self, other)
+    promote: cast(self, other, to=result.dtype)
+    lower: jnp.where(condition, self, other)
+    variants: [out]
+
+  - func: masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor
+    family: pointwise
+    check:
+      - is_bool(mask): the mask must be bool
+      - rank(value, 0, name="value")
+    dtype: self.dtype
+    promote: cast(value, to=self.dtype)
+    lower: jnp.where(mask, value, self)
+    variants: [inplace]
+
+  - func: masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor
+    check: representable(value, self.dtype)
+    composite: masked_fill.Tensor(self, mask, value)
+    variants: [inplace]
+
+  # == Complex numbers ==
+
+  - func: complex(Tensor real, Tensor imag) -> Tensor
+    family: activation_backward
+    dtype: complex_of(supported(identical_dtype(real, imag), "float"))
+    lower: lax.complex(*jnp.broadcast_arrays(real, imag))
+
+  - func: polar(Tensor abs, Tensor angle) -> Tensor
+    composite: complex(mul(abs, cos(angle)), mul(abs, sin(angle)))
+    variants: [out]
+
+  - func: angle(Tensor self) -> Tensor
+    family: float_pointwise
+    dtype: real_of(floating(self))
+    lower: jnp.angle(self) if is_complex(self) else jnp.where(jnp.isnan(self), nan, jnp.where(self < 0, pi, 0))
+    variants: [out]
+    sparse: preserves_zero
+
+  - func: _conj(Tensor(a) self) -> Tensor(a)
+    family: identity
+    lower: jnp.conj(self)
+
+  - func: _conj_physical(Tensor self) -> Tensor
+    family: identity
+    lower: jnp.conj(self)
+
+  - func: conj_physical(Tensor self) -> Tensor
+    family: forwarding
+    composite: _conj_physical(self)
+    sparse: preserves_zero
+
+  - func: _neg_view(Tensor(a) self) -> Tensor(a)
+    family: identity
+    lower: -self
+
+  - func: view_as_real(Tensor(a) self) -> Tensor(a)
+    family: identity
+    shape: (*self.shape, 2)
+    dtype: real_of(supported(self, "complex"))
+    lower: jnp.stack([self.real, self.imag], -1)
+
+  - func: view_as_complex(Tensor(a) self) -> Tensor(a)
+    family: identity
+    check:
+      self.ndim > 0 and self.shape[-1] == 2: the last dimension must have size 2
+    shape: self.shape[:-1]
+    dtype: complex_of(supported(self, "float"))
+    dynamic: batched(self, core=1)
+    lower: lax.complex(self[..., 0], self[..., 1])
+
+  # == Comparisons and bits ==
+
+  - func: eq.Tensor(Tensor self, Tensor other) -> Tensor
+    family: equality
+    lower: self == other
+
+  - func: eq.Scalar(Tensor self, Scalar other) -> Tensor
+    family: equality
+    lower: self == other
+
+  - func: ne.Tensor(Tensor self, Tensor other) -> Tensor
+    family: equality
+    lower: self != other
+
+  - func: ne.Scalar(Tensor self, Scalar other) -> Tensor
+    family: equality
+    lower: self != other
+
+  - func: lt.Tensor(Tensor self, Tensor other) -> Tensor
+    family: ordering
+    lower: self < other
+
+  - func: lt.Scalar(Tensor self, Scalar other) -> Tensor
+    family: ordering
+    lower: self < other
+
+  - func: le.Tensor(Tensor self, Tensor other) -> Tensor
+    family: ordering
+    lower: self <= other
+
+  - func: le.Scalar(Tensor self, Scalar other) -> Tensor
+    family: ordering
+    lower: self <= other
+
+  - func: gt.Tensor(Tensor self, Tensor other) -> Tensor
+    family: ordering
+    lower: self > other
+
+  - func: gt.Scalar(Tensor self, Scalar other) -> Tensor
+    family: ordering
+    lower: self > other
+
+  - func: ge.Tensor(Tensor self, Tensor other) -> Tensor
+    family: ordering
+    lower: self >= other
+
+  - func: ge.Scalar(Tensor self, Scalar other) -> Tensor
+    family: ordering
+    lower: self >= other
+
+  - func: isnan(Tensor self) -> Tensor
+    family: predicate
+    lower: jnp.isnan(self)
+    sparse: preserves_zero
+
+  - func: isinf(Tensor self) -> Tensor
+    family: predicate
+    lower: jnp.isinf(self)
+    sparse: preserves_zero
+
+  - func: isposinf(Tensor self) -> Tensor
+    family: predicate
+    check: supported(self, "bool int float")
+    lower: jnp.isposinf(self)
+    variants: [out]
+    sparse: preserves_zero
+
+  - func: isneginf(Tensor self) -> Tensor
+    family: predicate
+    check: supported(self, "bool int float")
+    lower: jnp.isneginf(self)
+    variants: [out]
+    sparse: preserves_zero
+
+  - func: signbit(Tensor self) -> Tensor
+    family: predicate
+    check: supported(self, "bool int float")
+    lower: self < 0 if is_integral(self) else jnp.signbit(self)
+    variants: [out]
+    sparse: preserves_zero
+
+  - func: logical_not(Tensor self) -> Tensor
+    family: logical
+    lower: ~self
+
+  - func: logical_and(Tensor self, Tensor other) -> Tensor
+    family: logical
+    lower: self & other
+
+  - func: logical_or(Tensor self, Tensor other) -> Tensor
+    family: logical
+    lower: self | other
+
+  - func: logical_xor(Tensor self, Tensor other) -> Tensor
+    family: logical
+    lower: self ^ other
+
+  - func: bitwise_not(Tensor self) -> Tensor
+    family: pointwise
+    check: supported(self, "bool int")
+    lower: ~self
+
+  - func: bitwise_and.Tensor(Tensor self, Tensor other) -> Tensor
+    family: bitwise
+    lower: self & other
+    variants: [inplace, out]
+
+  - func: bitwise_and.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: bitwise_and.Tensor(self, other)
+
+  - func: bitwise_and.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
+    family: bitwise
+    lower: self & other
+
+  - func: bitwise_or.Tensor(Tensor self, Tensor other) -> Tensor
+    family: bitwise
+    lower: self | other
+    variants: [inplace, out]
+
+  - func: bitwise_or.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: bitwise_or.Tensor(self, other)
+
+  - func: bitwise_or.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
+    family: bitwise
+    lower: self | other
+
+  - func: bitwise_xor.Tensor(Tensor self, Tensor other) -> Tensor
+    family: bitwise
+    lower: self ^ other
+    variants: [inplace, out]
+
+  - func: bitwise_xor.Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: bitwise_xor.Tensor(self, other)
+
+  - func: bitwise_xor.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
+    family: bitwise
+    lower: self ^ other
+
+  - func: bitwise_left_shift.Tensor(Tensor self, Tensor other) -> Tensor
+    family: shift
+    lower: self << other
+    variants: [inplace, out]
+
+  - func: bitwise_left_shift.Tensor_Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: bitwise_left_shift.Tensor(self, other)
+
+  - func: bitwise_left_shift.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
+    family: shift
+    lower: self << other
+
+  - func: bitwise_right_shift.Tensor(Tensor self, Tensor other) -> Tensor
+    family: shift
+    lower: self >> other
+    variants: [inplace, out]
+
+  - func: bitwise_right_shift.Tensor_Scalar(Tensor self, Scalar other) -> Tensor
+    family: forwarding
+    composite: bitwise_right_shift.Tensor(self, other)
+
+  - func: bitwise_right_shift.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
+    family: shift
+    lower: self >> other
+
+  - func: __lshift__.Tensor(Tensor self, Tensor other) -> Tensor
+    family: shift
+    lower: self << other
+
+  - func: __lshift__.Scalar(Tensor self, Scalar other) -> Tensor
+    family: shift
+    lower: self << other
+
+  - func: __rshift__.Tensor(Tensor self, Tensor other) -> Tensor
+    family: shift
+    lower: self >> other
+
+  - func: __rshift__.Scalar(Tensor self, Scalar other) -> Tensor
+    family: shift
+    lower: self >> other
+
   # == Reductions ==
 
-  - func: amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor
+  - func: sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
     family: reduction
-    check: not_empty(self, axes)
-    dynamic: masked(self, along=axes, fill=lowest)
+    dtype: accumulated(self, dtype)
+    promote: cast_through(self, to=result.dtype)
+    dynamic: masked_for_reduction(self, along=axes)
+    lower: jnp.sum(self, axes, keepdims=keepdim)
+
+  - func: sum(Tensor self, *, ScalarType? dtype=None) -> Tensor
+    composite: sum.dim_IntList(self, None, dtype=dtype)
+
+  - func: nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    composite: sum.dim_IntList(masked_fill(self, isnan(self), 0), dim, keepdim, dtype=dtype)
+    variants: [out]
+
+  - func: mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    family: reduction
+    dtype: supported(given_or(dtype, self), "float complex")
+    promote: cast(self, to=opmath(result.dtype))
+    composite: div(sum(self, axes, keepdim), extent(self, axes))
+
+  - func: mean(Tensor self, *, ScalarType? dtype=None) -> Tensor
+    composite: mean.dim(self, None, dtype=dtype)
+
+  - func: prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor
+    family: reduction
+    dtype: accumulated(self, dtype)
+    promote: cast_through(self, to=result.dtype)
+    dynamic: masked_for_reduction(self, along=axes, fill=1)
+    lower: jnp.prod(self, axes, keepdims=keepdim)
+
+  - func: prod(Tensor self, *, ScalarType? dtype=None) -> Tensor
+    composite: prod.dim_int(reshape(self, [-1]), 0, dtype=dtype)
+
+  - func: var_mean.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False) -> (Tensor, Tensor)
+    family: reduction
+    let:
+      centre: mean(self, axes, True)
+      offsets: sub(self, centre)
+      squares: pow(abs(offsets) if is_complex(self) else offsets, 2)
+      freedom: larger(extent(self, axes) - (1 if correction is None else correction), 0)
+      spread: div(sum(squares, axes, keepdim), freedom)
+    dtype: (real_of(supported(self, "float complex")), self.dtype)
+    promote: cast(self, to=opmath(self))
+    composite: (spread, reshape(centre, spread.shape))
+    variants: null
+
+  - func: var.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False) -> Tensor
+    family: reduction
+    dtype: real_of(supported(self, "float complex"))
+    composite: var_mean.correction(self, dim, correction=correction, keepdim=keepdim)[0]
+
+  - func: var.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> Tensor
+    composite: var.correction(self, dim, correction=int(unbiased), keepdim=keepdim)
+    variants: [out]
+
+  - func: std.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False) -> Tensor
+    family: reduction
+    let:
+      spread: var.correction(self, dim, correction=correction, keepdim=keepdim)
+      flat: eq(spread, 0)
+    dtype: real_of(supported(self, "float complex"))
+    promote: cast(self, to=opmath(self))
+    # The detour gives a constant input torch's gradient of 0, rather than NaN.
+    composite: masked_fill(sqrt(masked_fill(spread, flat, 1)), flat, 0)
+
+  - func: amax(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor
+    family: extreme_reduction
+    dynamic: masked_for_reduction(self, along=axes, fill=lowest)
     lower: jnp.max(self, axes, keepdims=keepdim)
+
+  - func: amin(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor
+    family: extreme_reduction
+    dynamic: masked_for_reduction(self, along=axes, fill=highest)
+    lower: jnp.min(self, axes, keepdims=keepdim)
+
+  - func: max(Tensor self) -> Tensor
+    composite: amax(self)
+
+  - func: min(Tensor self) -> Tensor
+    composite: amin(self)
+
+  - func: max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
+    family: pick
+    dynamic: masked(self, along=axes, fill=lowest)
+    lower: picked(self, first_extreme(self, axes, largest=True), axis, keepdim)
+
+  - func: min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
+    family: pick
+    dynamic: masked(self, along=axes, fill=highest)
+    lower: picked(self, first_extreme(self, axes, largest=False), axis, keepdim)
+
+  - func: argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor
+    family: extreme_reduction
+    check: supported(self, "int float")
+    dtype: int64
+    composite: reshape(max.dim(self if dim is not None else reshape(self, [-1]), dim or 0)[1], reduced(self, axes, keepdim))
+
+  - func: argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor
+    family: extreme_reduction
+    check: supported(self, "int float")
+    dtype: int64
+    composite: reshape(min.dim(self if dim is not None else reshape(self, [-1]), dim or 0)[1], reduced(self, axes, keepdim))
+
+  - func: any.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
+    family: truth_reduction
+    dynamic: masked_for_reduction(self, along=axes, fill=False)
+    lower: jnp.any(self, axes, keepdims=keepdim)
+
+  - func: any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor
+    composite: any.dims(self, [dim], keepdim)
+    variants: [out]
+
+  - func: any(Tensor self) -> Tensor
+    composite: any.dims(self)
+    variants: [out]
+
+  - func: all.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor
+    family: truth_reduction
+    dynamic: masked_for_reduction(self, along=axes, fill=True)
+    lower: jnp.all(self, axes, keepdims=keepdim)
+
+  - func: all.dim(Tensor self, int dim, bool keepdim=False) -> Tensor
+    composite: all.dims(self, [dim], keepdim)
+    variants: [out]
+
+  - func: all(Tensor self) -> Tensor
+    composite: all.dims(self)
+    variants: [out]
+
+  - func: count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor
+    composite: sum(ne(self, 0), dim)
+
+  - func: count_nonzero(Tensor self, int? dim=None) -> Tensor
+    composite: sum(ne(self, 0), None if dim is None else [dim])
+
+  - func: logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor
+    family: reduction
+    dtype: floating(self)
+    dynamic: masked(self, along=axes, fill=lowest)
+    lower: log_sum_exp(self, axes).reshape(result.shape)
+
+  # == Scans and sorting ==
+
+  - func: cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
+    family: along
+    dtype: accumulated(self, dtype)
+    promote: cast_through(self, to=result.dtype)
+    dynamic: free(self)
+    lower: on_axis(prefix_sum, self, axis)
+    backward:
+      self: flip(cumsum(flip(grad, [dim]), dim), [dim])
+    variants: [inplace, out]
+
+  - func: cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor
+    family: along
+    dtype: accumulated(self, dtype)
+    promote: cast_through(self, to=result.dtype)
+    dynamic: free(self)
+    lower: on_axis(lax.cumprod, self, axis)
+    variants: [inplace, out]
+
+  - func: logcumsumexp(Tensor self, int dim) -> Tensor
+    family: along
+    dtype: inexact_only(self)
+    dynamic: free(self)
+    lower: on_axis(prefix_log_sum_exp, self, axis)
+    variants: [out]
+
+  - func: _logcumsumexp(Tensor self, int dim) -> Tensor
+    composite: logcumsumexp(self, dim)
+
+  - func: cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)
+    family: along
+    dtype: (supported(self, "bool int float"), int64)
+    dynamic: free(self)
+    lower: on_axis(running_extreme, self, axis, largest=True)
+    variants: [out]
+
+  - func: cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)
+    family: along
+    dtype: (supported(self, "bool int float"), int64)
+    dynamic: free(self)
+    lower: on_axis(running_extreme, self, axis, largest=False)
+    variants: [out]
+
+  - func: sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)
+    family: along
+    dtype: (supported(self, "bool int float"), int64)
+    dynamic: masked(self, along=axis, fill=lowest if descending else sorts_last)
+    lower: on_axis(sorted_with_indices, self, axis, descending=descending)
+    variants: [out]
+
+  - func: sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)
+    composite: sort.stable(self, stable=True, dim=dim, descending=descending)
+    variants: [out]
+
+  - func: topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)
+    family: along
+    check:
+      - at_least(k, 0, "k cannot be negative")
+      - at_least(extent(self, axis), k, "k is larger than the dimension")
+    shape: resized(self, axis, k) if self.ndim else ()
+    dtype: (supported(self, "int float"), int64)
+    dynamic:
+      - masked(self, along=axis, fill=lowest if largest else sorts_last)
+      - free(k)
+    lower: on_axis(top_elements, self, axis, k=k, largest=largest)
+    variants: [out]
+
+  - func: kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)
+    family: pick
+    check:
+      - supported(self, "int float")
+      - at_least(k, 1, "k must be at least 1")
+      - at_least(extent(self, axis), k, "k is larger than the dimension")
+    dynamic: masked(self, along=axes, fill=sorts_last)
+    lower: picked(self, index_of_rank(self, axis, k - 1), axis, keepdim)
+
+  - func: median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
+    family: pick
+    let:
+      middle: full(reduced(self, axes, True), (extent(self, axis) - 1) // 2, dtype=int64)
+      ordinary: gather(sort(self, dim)[1], dim, middle)
+      first_nan: max.dim(isnan(self), dim, True)
+      index: where(first_nan[0], first_nan[1], ordinary)
+    check: supported(self, "int float")
+    composite: tuple(reshape(each, reduced(self, axes, keepdim)) for each in (gather(self, dim, index), index))
+
+  - func: nanmedian.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)
+    family: pick
+    let:
+      numbers: sum(logical_not(isnan(self)), [dim], True)
+      index: gather(sort(self, dim)[1], dim, floor_divide(clamp_min(sub(numbers, 1), 0), 2))
+    check: supported(self, "int float")
+    composite: tuple(reshape(each, reduced(self, axes, keepdim)) for each in (gather(self, dim, index), index))
+
+  - func: median(Tensor self) -> Tensor
+    composite: median.dim(or_missing(reshape(self, [-1])), 0)[0]
+    backward:
+      self: shared_among_equals(grad, self, result)
+
+  - func: nanmedian(Tensor self) -> Tensor
+    composite: nanmedian.dim(or_missing(reshape(self, [-1])), 0)[0]
+    backward:
+      self: shared_among_equals(grad, self, result)
+
+  - func: mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)
+    family: pick
+    dynamic: exact_along(self, along=axes)
+    lower: picked(self, index_of_mode(self, axis), axis, keepdim)
+
+  # == Matrix products ==
+
+  - func: mm(Tensor self, Tensor mat2) -> Tensor
+    family: matrix_product
+    shape: product_shape(self, mat2, ranks=(2, 2))
+    dynamic: contracted(self, mat2)
+    lower: matrix_product(self, mat2)
+
+  - func: bmm(Tensor self, Tensor mat2) -> Tensor
+    family: matrix_product
+    shape: product_shape(self, mat2, ranks=(3, 3))
+    dynamic: contracted(self, mat2)
+    lower: matrix_product(self, mat2)
+
+  - func: mv(Tensor self, Tensor vec) -> Tensor
+    family: matrix_product
+    shape: product_shape(self, vec, ranks=(2, 1))
+    dynamic: contracted(self, vec)
+    lower: matrix_product(self, vec)
+
+  - func: dot(Tensor self, Tensor tensor) -> Tensor
+    family: matrix_product
+    shape: product_shape(self, tensor, ranks=(1, 1))
+    dynamic: contracted(self, tensor)
+    lower: matrix_product(self, tensor)
+
+  - func: vdot(Tensor self, Tensor other) -> Tensor
+    composite: dot(_conj_physical(self), other)
+    variants: [out]
+
+  - func: addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor
+    family: matrix_product
+    shape: broadcast_to(product_shape(mat1, mat2, ranks=(2, 2)), self)
+    dynamic:
+      - pointwise(self)
+      - contracted(mat1, mat2)
+    lower: weighted_sum(self, matrix_product(mat1, mat2), beta, alpha)
+    variants: [inplace, out]
+
+  - func: baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor
+    family: matrix_product
+    shape: broadcast_to(product_shape(batch1, batch2, ranks=(3, 3)), self)
+    dynamic:
+      - pointwise(self)
+      - contracted(batch1, batch2)
+    lower: weighted_sum(self, matrix_product(batch1, batch2), beta, alpha)
+    variants: [inplace, out]
+
+  - func: addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor
+    family: matrix_product
+    shape: broadcast_to(product_shape(batch1, batch2, ranks=(3, 3))[1:], self)
+    dynamic:
+      - pointwise(self)
+      - masked(batch1, along=(0, 2))
+      - masked(batch2, along=(0, 1))
+    lower: weighted_sum(self, matrix_product(batch1, batch2).sum(0), beta, alpha)
+    variants: [inplace, out]
+
+  - func: _int_mm(Tensor self, Tensor mat2) -> Tensor
+    composite: mm(*cast(self, mat2, to=int32))
+
+  - func: _trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, int unroll_dim=1) -> Tensor
+    let:
+      spread: "[reshape(each, unsqueezed(each, dims)) for each, dims in ((i1, expand1), (i2, expand2), (i3, expand3))]"
+      product: mul(mul(spread[0], spread[1]), spread[2])
+    dtype: identical_dtype(i1, i2, i3)
+    composite: sum(product, sumdim) if sumdim else product
+
+  # == Views ==
+
+  - func: alias(Tensor(a) self) -> Tensor(a)
+    family: identity
+
+  - func: detach(Tensor(a) self) -> Tensor(a)
+    family: identity
+    lower: lax.stop_gradient(self)
+
+  - func: lift_fresh(Tensor(a) self) -> Tensor(a)
+    family: identity
+
+  - func: lift_fresh_copy(Tensor self) -> Tensor
+    family: identity
+
+  - func: clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor
+    family: identity
+
+  - func: _to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor
+    family: identity
+    dtype: given_or(dtype, self)
+
+  - func: copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor
+    family: identity
+    shape: broadcast_to(self, src)
+    dynamic: pointwise
+    lower: jnp.broadcast_to(src, result.shape)
+    variants: [inplace]
+
+  - func: view(Tensor(a) self, SymInt[] size) -> Tensor(a)
+    family: reshaping
+    shape: inferred_shape(self, size)
+    dynamic: reshaped(self, size)
+
+  - func: _unsafe_view(Tensor self, SymInt[] size) -> Tensor
+    composite: view(self, size)
+
+  - func: reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)
+    composite: view(self, shape)
+
+  - func: _reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride) -> Tensor(a)
+    composite: view(self, size)
+
+  - func: view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)
+    family: identity
+    shape: reinterpreted_shape(self, dtype)
+    dtype: dtype
+    dynamic: batched(self, core=1)
+    lower: reinterpreted(self, result)
+
+  - func: unsqueeze(Tensor(a) self, int dim) -> Tensor(a)
+    family: reshaping
+    shape: unsqueezed(self, [dim])
+    dynamic: free(self)
+
+  - func: squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)
+    family: reshaping
+    shape: squeezed(self, axes_of(self, dim))
+    dynamic: reshaped(self)
+
+  - func: squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)
+    composite: squeeze.dims(self, [dim])
+
+  - func: squeeze(Tensor(a) self) -> Tensor(a)
+    composite: squeeze.dims(self, list(range(self.ndim)))
+
+  - func: permute(Tensor(a) self, int[] dims) -> Tensor(a)
+    family: identity
+    let:
+      order: axes_of(self, dims)
+    check:
+      len(dims) == self.ndim: dims must name every dimension once
+    shape: (self.shape[axis] for axis in order)
+    lower: jnp.transpose(self, order)
+
+  - func: transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)
+    composite: permute(self, swapped_axes(self, dim0, dim1))
+
+  - func: t(Tensor(a) self) -> Tensor(a)
+    check: rank(self, 0, 1, 2)
+    composite: transpose(self, 0, -1)
+
+  - func: expand(Tensor(a) self, SymInt[] size, *, bool implicit=False) -> Tensor(a)
+    family: identity
+    shape: expanded_shape(self, size)
+    dynamic:
+      - pointwise(self)
+      - free(size)
+    lower: jnp.broadcast_to(self, result.shape)
+
+  - func: slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor(a)
+    family: along
+    let:
+      span: slice_span(self, dim, start, end, step)
+    shape: resized(self, axis, span.length)
+    dynamic: padded_window(self, start, end, axis=axis, span=span)
+    lower: lax.slice_in_dim(self, span.first, span.stop, step, axis)
+
+  - func: select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)
+    family: along
+    let:
+      span: index_span(self, dim, index)
+    shape: resized(self, axis)
+    dynamic: padded_window(self, index, axis=axis, span=span)
+    lower: lax.index_in_dim(self, span.first, axis, keepdims=False)
+
+  - func: split_with_sizes(Tensor(a -> *) self, SymInt[] split_sizes, int dim=0) -> Tensor(a)[]
+    composite: '[slice(self, dim, start, end) for start, end in piece_edges(self, dim, split_sizes)]'
+
+  - func: split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]
+    composite: split_with_sizes(self, equal_pieces(self, dim, split_size), dim)
+
+  - func: unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]
+    composite: '[select(self, dim, index) for index in range(size_along(self, dim))]'
+
+  - func: diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)
+    family: identity
+    shape: diagonal_shape(self, offset, dim1, dim2)
+    dynamic: exact_along(self, along=(dim1, dim2))
+    lower: jnp.diagonal(self, offset, dim1, dim2)
+
+  - func: unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)
+    family: identity
+    shape: unfolded_shape(self, dimension, size, step)
+    dynamic: exact_along(self, along=dimension)
+    lower: sliding_windows(self, axis_of(self, dimension), size, step)
+
+  - func: as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)
+    check: strides_fit(self, size, stride, storage_offset)
+    shape: valid_shape(size)
+    dtype: self.dtype
+    lower: strided_read(self, size, stride, storage_offset)
+
+  # == Joining and rearranging ==
+
+  - func: cat(Tensor[] tensors, int dim=0) -> Tensor
+    let:
+      axis: joined_axis(tensors, dim)
+    shape: joined_shape(tensors, axis)
+    dtype: promoted(*[each.dtype for each in tensors])
+    promote: cast(tensors, to=result.dtype)
+    dynamic: concatenated(tensors, axis=axis)
+    lower: jnp.concatenate(joined_pieces(tensors), axis)
+    variants: [out]
+
+  - func: stack(Tensor[] tensors, int dim=0) -> Tensor
+    check:
+      - len(tensors) > 0: expected at least one tensor
+      - same_shape(*tensors) is not None
+    composite: cat([unsqueeze(each, dim) for each in tensors], dim)
+    variants: [out]
+
+  - func: flip(Tensor self, int[] dims) -> Tensor
+    family: identity
+    let:
+      axes: axes_of(self, dims)
+    dynamic: right_aligned(self, along=axes)
+    lower: jnp.flip(self, axes)
+
+  - func: repeat(Tensor self, SymInt[] repeats) -> Tensor
+    let:
+      plan: tiling(self, repeats)
+    composite: reshape(expand(reshape(self, plan.spaced), plan.spread), plan.shape)
+
+  - func: constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor
+    family: identity
+    check: representable(value, self.dtype)
+    shape: constant_padded_shape(self, pad)
+    dynamic:
+      - masked(self, along=range(self.ndim - len(pad) // 2, self.ndim), fill=value)
+      - free(pad)
+    lower: pad_with_constant(self, pad, value)
+
+  - func: tril(Tensor self, SymInt diagonal=0) -> Tensor
+    family: identity
+    check:
+      self.ndim >= 2: the input must have at least 2 dimensions
+    lower: jnp.tril(self, diagonal)
+    variants: [inplace, out]
+
+  - func: triu(Tensor self, SymInt diagonal=0) -> Tensor
+    family: identity
+    check:
+      self.ndim >= 2: the input must have at least 2 dimensions
+    lower: jnp.triu(self, diagonal)
+    variants: [inplace, out]
+
+  - func: slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor
+    family: along
+    let:
+      span: slice_span(self, dim, start, end, step)
+    check: same_shape(src, resized(self, axis, span.length)) is not None
+    promote: cast(src, to=self.dtype)
+    dynamic: padded_window_write(self, src, start, end, axis=axis, span=span)
+    lower: write_window(self, src, axis, span)
+
+  - func: select_scatter(Tensor self, Tensor src, int dim, SymInt index) -> Tensor
+    let:
+      span: index_span(self, dim, index)
+    composite: slice_scatter(self, unsqueeze(src, axis_of(self, dim)), dim, span.first, span.stop)
+
+  - func: slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt start, SymInt end, SymInt step) -> Tensor
+    composite: slice_scatter(new_zeros(grad_output, input_sizes), grad_output, dim, start, end, step)
+
+  - func: select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, SymInt index) -> Tensor
+    composite: select_scatter(new_zeros(grad_output, input_sizes), grad_output, dim, index)
+
+  - func: diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1) -> Tensor
+    family: identity
+    check: same_shape(src, diagonal_shape(self, offset, dim1, dim2)) is not None
+    promote: cast(src, to=self.dtype)
+    dynamic: null
+    lower: write_diagonal(self, src, offset, dim1, dim2)
+
+  - func: as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor
+    family: identity
+    check:
+      - same_shape(src, size) is not None
+      - strides_fit(self, size, stride, storage_offset)
+    promote: cast(src, to=self.dtype)
+    dynamic: null
+    lower: strided_write(self, src, stride, storage_offset)
+
+  - func: resize(Tensor self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor
+    shape: valid_shape(size)
+    dtype: self.dtype
+    lower: leading_elements(self, result.shape)
+
+  - func: resize_(Tensor(a!) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor(a!)
+    composite: resize(self, size)
+
+  # == Factories ==
+
+  - func: full(SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: factory
+    check: representable(fill_value, given_or(dtype, fill_value))
+    dtype: given_or(dtype, fill_value)
+    promote: cast(fill_value, to=result.dtype)
+    lower: jnp.broadcast_to(fill_value, result.shape)
+
+  - func: zeros(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: factory
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: ones(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: factory
+    lower: jnp.ones(result.shape, bool)
+
+  - func: empty.memory_format(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: factory
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: empty_strided(SymInt[] size, SymInt[] stride, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: factory
+    dynamic: free(size, stride)
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: empty_permuted(SymInt[] size, int[] physical_layout, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: factory
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: _efficientzerotensor(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: factory
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: scalar_tensor(Scalar s, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    composite: full([], s, dtype=given_or(dtype, default_float()))
+
+  - func: full_like(Tensor self, Scalar fill_value, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    composite: full(self.shape, fill_value, dtype=given_or(dtype, self))
+
+  - func: zeros_like(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: like
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: ones_like(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: like
+    lower: jnp.ones(result.shape, bool)
+
+  - func: empty_like(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: like
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: new_full(Tensor self, SymInt[] size, Scalar fill_value, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    composite: full(size, fill_value, dtype=given_or(dtype, self))
+
+  - func: new_zeros(Tensor self, SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: new
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: new_ones(Tensor self, SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: new
+    lower: jnp.ones(result.shape, bool)
+
+  - func: new_empty(Tensor self, SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: new
+    lower: jnp.zeros(result.shape, bool)
+
+  - func: new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    composite: new_empty(self, size, dtype=dtype)
+
+  - func: fill.Scalar(Tensor self, Scalar value) -> Tensor
+    composite: full_like(self, value)
+    variants: [inplace]
+
+  - func: fill.Tensor(Tensor self, Tensor value) -> Tensor
+    check: rank(value, 0, name="value")
+    composite: copy(self, value)
+    variants: [inplace]
+
+  - func: zero(Tensor self) -> Tensor
+    composite: zeros_like(self)
+    variants: [inplace]
+    sparse: preserves_zero
+
+  - func: arange.start_step(Scalar start, Scalar end, Scalar step=1, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: factory
+    let:
+      kind: supported(given_or(dtype, promoted(start, end, step, 0)), "int float")
+    shape: (range_length(start, end, step, kind),)
+    dtype: kind
+    dynamic: free()
+    lower: evenly_spaced(start, step, result)
+
+  - func: arange.start(Scalar start, Scalar end, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    composite: arange.start_step(start, end, 1, dtype=dtype)
+
+  - func: arange(Scalar end, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    composite: arange.start_step(0, end, 1, dtype=dtype)
+    variants: [out]
+
+  # == Indexing ==
+
+  - func: _unsafe_index.Tensor(Tensor self, Tensor?[] indices) -> Tensor
+    check: valid_indices(self, indices)
+    shape: indexed_shape(self, indices)
+    dtype: self.dtype
+    dynamic:
+      - free(self)
+      - padded_indices(indices, into=self)
+    lower: read_indexed(self, indices, result.shape)
+
+  - func: index.Tensor(Tensor self, Tensor?[] indices) -> Tensor
+    let:
+      gathered: _unsafe_index(self, without_masks(self, indices, nonzero, select))
+    composite: remember_selection(gathered, self, indices)
+
+  - func: _unsafe_index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor
+    check:
+      - valid_indices(self, indices)
+      - assignable(values, indexed_shape(self, indices), self)
+    shape: self.shape
+    dtype: self.dtype
+    promote: cast(values, to=self.dtype)
+    dynamic:
+      - free(self)
+      - aligned(values, to=indexed_shape(self, indices))
+      - padded_indices(indices, into=self, drop=True)
+    lower: write_indexed(self, indices, values, accumulate)
+
+  - func: index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor
+    let:
+      fill_shape: mask_fill_shape(self, indices, values)
+    # One value through one mask needs no positions, and so no size that depends on data.
+    composite: >-
+      _unsafe_index_put(self, without_masks(self, indices, nonzero, select), values, accumulate)
+      if fill_shape is None or accumulate
+      else masked_fill(self, reshape(only_index(indices), fill_shape), reshape(values, []))
+    variants: [inplace]
+
+  - func: _index_put_impl(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, bool unsafe=False) -> Tensor
+    composite: index_put(self, indices, values, accumulate)
+
+  - func: gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor
+    family: along
+    check: gather_operands(self, axis, index)
+    shape: index.shape
+    dynamic: free(self, index)
+    lower: gather_along(self, axis, index)
+    variants: [out]
+
+  - func: index_select(Tensor self, int dim, Tensor index) -> Tensor
+    family: along
+    check: slice_index(self, axis, index)
+    shape: resized(self, axis, index.size) if self.ndim else ()
+    dynamic: free(self, index)
+    lower: take_slices(self, axis, index).reshape(result.shape)
+    variants: [out]
+
+  - func: take(Tensor self, Tensor index) -> Tensor
+    check:
+      index.dtype == int64 or index.dtype == int32: the index must be an integer tensor
+    composite: _unsafe_index(reshape(self, [-1]), [index])
+    variants: [out]
+
+  - func: put(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor
+    check:
+      - require_index(index.size == source.size, "source and index must have as many elements")
+      - identical_dtype(self, source)
+    composite: reshape(_unsafe_index_put(reshape(self, [-1]), [reshape(index, [-1])], reshape(source, [-1]), accumulate), self.shape)
+    variants: [inplace]
+
+  - func: scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor
+    family: scatter
+    lower: scatter_along(self, axis, index, src)
+
+  - func: scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor
+    composite: scatter.src(self, dim, index, new_full(self, index.shape, value))
+    variants: [inplace, out]
+
+  - func: scatter.reduce(Tensor self, int dim, Tensor index, Tensor src, *, str reduce) -> Tensor
+    family: scatter
+    check: one_of(reduce, "add", "multiply")
+    lower: scatter_along(self, axis, index, src, "sum" if reduce == "add" else "prod")
+
+  - func: scatter.value_reduce(Tensor self, int dim, Tensor index, Scalar value, *, str reduce) -> Tensor
+    composite: scatter.reduce(self, dim, index, new_full(self, index.shape, value), reduce=reduce)
+    variants: [inplace, out]
+
+  - func: scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor
+    family: scatter
+    lower: scatter_along(self, axis, index, src, "sum")
+
+  - func: scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True) -> Tensor
+    family: scatter
+    check: one_of(reduce, "sum", "prod", "mean", "amax", "amin")
+    lower: scatter_along(self, axis, index, src, reduce, include_self)
+
+  - func: index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor
+    family: slice_scatter
+    lower: scatter_slices(self, axis, index, scaled(source, alpha), "sum")
+
+  - func: index_copy(Tensor self, int dim, Tensor index, Tensor source) -> Tensor
+    family: slice_scatter
+    lower: scatter_slices(self, axis, index, source)
+
+  - func: index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool include_self=True) -> Tensor
+    family: slice_scatter
+    check: one_of(reduce, "prod", "mean", "amax", "amin")
+    lower: scatter_slices(self, axis, index, source, reduce, include_self)
+
+  - func: index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor
+    let:
+      rows: reshape(self, self.shape or [1])
+      where: (None,) * axis_of(self, dim) + (reshape(index, [-1]),)
+    check:
+      - rank(value, 0, name="value")
+      - rank(index, 0, 1, name="index")
+    composite: reshape(_unsafe_index_put(rows, where, cast(value, to=self.dtype)), self.shape)
+    variants: [inplace]
+
+  - func: index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor
+    composite: index_fill.int_Tensor(self, dim, index, new_full(self, [], value))
+    variants: [inplace]
 
   # == Selection ==
 
@@ -86,3 +2015,419 @@ ops:
     dtype: int64
     dynamic: masked(self)
     lower: padded_coordinates(self, rows=count.bound)
+    variants: [out]
+
+  - func: nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor
+    shape: valid_shape((size, self.ndim))
+    dtype: int64
+    dynamic:
+      - masked(self)
+      - free(size)
+    lower: jnp.where(jnp.arange(size)[:, None] < jnp.count_nonzero(self), padded_coordinates(self, size), fill_value)
+
+  - func: masked_select(Tensor self, Tensor mask) -> Tensor
+    let:
+      both: broadcast(self, mask)
+    check:
+      is_bool(mask): the mask must be bool
+    composite: index(expand(self, both or [1]), [expand(mask, both or [1])])
+    variants: [out]
+
+  - func: masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor
+    check:
+      - is_bool(mask): the mask must be bool
+      - enough_for_mask(source, mask, broadcast(self, mask))
+    shape: broadcast(self, mask)
+    dtype: identical_dtype(self, source)
+    promote: none
+    dynamic:
+      - pointwise(self)
+      - spread_mask(mask, to=result.shape)
+      - batched(source)
+    lower: spread_over(self, jnp.broadcast_to(mask, result.shape), source)
+    variants: [inplace]
+
+  - func: masked_scatter_backward(Tensor grad_output, Tensor mask, SymInt[] sizes) -> Tensor
+    let:
+      chosen: masked_select(grad_output, mask)
+    composite: reshape(constant_pad_nd(chosen, [0, math.prod(sizes) - chosen.size]), sizes)
+
+  - func: repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor
+    check: valid_repeats(repeats, output_size)
+    sizes:
+      total:
+        bound: output_size
+        value: jnp.sum(repeats)
+    shape: (total if output_size is None else output_size,)
+    dtype: repeats.dtype
+    dynamic:
+      - masked(repeats)
+      - free(output_size)
+    lower: repeated_positions(repeats, total.bound)
+
+  - func: unique_dim_consecutive(Tensor self, int dim, bool return_inverse=False, bool return_counts=False) -> (Tensor, Tensor, Tensor)
+    let:
+      place: arange(size_along(self, dim))
+      before: index_select(self, dim, clamp_min(sub(place, 1), 0))
+      differs: any.dims(ne(self, before), other_axes(self, dim))
+      is_first: logical_or(differs, eq(place, 0))
+      firsts: select(nonzero(is_first), 1, 0)
+      inverse: sub(cumsum(is_first, 0), 1)
+    composite: (index_select(self, dim, firsts), inverse, index_add(zeros_like(firsts), 0, inverse, ones_like(inverse)))
+
+  - func: unique_consecutive(Tensor self, bool return_inverse=False, bool return_counts=False, int? dim=None) -> (Tensor, Tensor, Tensor)
+    let:
+      runs: unique_dim_consecutive(self if dim is not None else reshape(self, [-1]), dim or 0)
+    composite: >-
+      runs if dim is not None else
+      (runs[0], reshape(runs[1], self.shape) if return_inverse else new_zeros(runs[1], [0]),
+      runs[2] if return_counts else new_zeros(runs[2], [0]))
+
+  - func: unique_dim(Tensor self, int dim, bool sorted=True, bool return_inverse=False, bool return_counts=False) -> (Tensor, Tensor, Tensor)
+    let:
+      order: lexical_order(self, axis_of(self, dim))
+      runs: unique_dim_consecutive(index_select(self, dim, order), dim)
+    composite: (runs[0], scatter.src(order, 0, order, runs[1]), runs[2])
+
+  - func: _unique2(Tensor self, bool sorted=True, bool return_inverse=False, bool return_counts=False) -> (Tensor, Tensor, Tensor)
+    let:
+      groups: unique_dim(reshape(self, [-1]), 0)
+    check: supported(self, "bool int float")
+    composite: >-
+      (groups[0], reshape(groups[1], self.shape) if return_inverse or return_counts else new_zeros(groups[1], [0]),
+      groups[2] if return_counts else new_zeros(groups[2], [0]))
+
+  - func: _unique(Tensor self, bool sorted=True, bool return_inverse=False) -> (Tensor, Tensor)
+    composite: _unique2(self, sorted, return_inverse)[:2]
+
+  # == Scalars and assertions ==
+
+  - func: _local_scalar_dense(Tensor self) -> Scalar
+    composite: item_of(self)
+
+  - func: equal(Tensor self, Tensor other) -> bool
+    composite: same_sizes(self, other) and item_of(all(eq(self, other)))
+
+  - func: allclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool
+    let:
+      gap: abs(sub(self, other))
+      near: logical_and(le(gap, add(abs(mul(other, rtol)), atol)), lt(gap, inf))
+      both_nan: logical_and(logical_and(isnan(self), isnan(other)), equal_nan)
+    check: identical_dtype(self, other)
+    promote: cast(self, other, to=floating(self))
+    composite: item_of(all(logical_or(logical_or(eq(self, other), near), both_nan)))
+
+  - func: _is_all_true(Tensor self) -> Tensor
+    composite: all(self)
+
+  - func: _is_any_true(Tensor self) -> Tensor
+    composite: any(self)
+
+  - func: sym_size.int(Tensor self, int dim) -> SymInt
+    composite: size_along(self, dim)
+
+  - func: sym_numel(Tensor self) -> SymInt
+    composite: self.size
+
+  # An XLA value has no strides. A front end answers these from eager's layout where it has one.
+  - func: sym_stride.int(Tensor self, int dim) -> SymInt
+    composite: extent(self, range(axis_of(self, dim) + 1, self.ndim))
+
+  - func: sym_storage_offset(Tensor self) -> SymInt
+    composite: 0
+
+  - func: sym_is_contiguous(Tensor self, MemoryFormat memory_format=contiguous_format) -> SymBool
+    composite: True
+
+  - func: _assert_scalar(Scalar self, str assert_msg) -> ()
+    composite: require(self, assert_msg)
+
+  - func: _assert_async.msg(Tensor self, str assert_msg) -> ()
+    composite: require(item_of(self) != 0, assert_msg)
+
+  - func: _assert_async(Tensor self) -> ()
+    composite: require(item_of(self) != 0, "expected a tensor that is not zero")
+
+  - func: _assert_tensor_metadata(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, ScalarType? dtype=None, *, Device? device=None, Layout? layout=None) -> ()
+    composite: has_metadata(a, size, dtype)
+
+  - func: sym_constrain_range(Scalar size, *, int? min=None, int? max=None) -> ()
+    composite: within_range(size, min, max)
+
+  - func: sym_constrain_range_for_size(Scalar size, *, int? min=None, int? max=None) -> ()
+    composite: within_range(size, min or 0, max)
+
+  # == Random ==
+
+  - func: native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)
+    check:
+      train is False or (p >= 0) & (p <= 1): dropout probability has to be between 0 and 1
+    shape: (input.shape, input.shape)
+    dtype: (supported(input, "float complex"), bool)
+    promote: cast(input, to=opmath(input))
+    dynamic: free(input)
+    lower: dropped_out(input, p, train)
+
+  - func: native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor
+    shape: broadcast(grad_output, mask)
+    dtype: floating(grad_output, mask)
+    dynamic: pointwise
+    lower: grad_output * mask * scale
+
+  - func: rand(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_factory
+    lower: draw_uniform(result)
+    variants: [out]
+
+  - func: rand.generator(SymInt[] size, *, Generator? generator, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_factory
+    lower: draw_uniform(result)
+    variants: [out]
+
+  - func: randn(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_factory
+    lower: draw_normal(result)
+    variants: [out]
+
+  - func: randn.generator(SymInt[] size, *, Generator? generator, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_factory
+    lower: draw_normal(result)
+    variants: [out]
+
+  - func: rand_like(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: random_like
+    lower: draw_uniform(result)
+
+  - func: rand_like.generator(Tensor self, *, Generator? generator, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: random_like
+    lower: draw_uniform(result)
+
+  - func: randn_like(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: random_like
+    lower: draw_normal(result)
+
+  - func: randn_like.generator(Tensor self, *, Generator? generator, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: random_like
+    lower: draw_normal(result)
+
+  - func: randint(SymInt high, SymInt[] size, *, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_integers
+
+  - func: randint.generator(SymInt high, SymInt[] size, *, Generator? generator, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_integers
+
+  - func: randint.low(SymInt low, SymInt high, SymInt[] size, *, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_integers
+
+  - func: randint.low_generator(SymInt low, SymInt high, SymInt[] size, *, Generator? generator, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_integers
+
+  - func: randint_like(Tensor self, SymInt high, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: random_integers_like
+
+  - func: randint_like.generator(Tensor self, SymInt high, *, Generator? generator, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: random_integers_like
+
+  - func: randint_like.low_dtype(Tensor self, SymInt low, SymInt high, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: random_integers_like
+
+  - func: randint_like.low_generator_dtype(Tensor self, SymInt low, SymInt high, *, Generator? generator, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    family: random_integers_like
+
+  - func: randint_like.Tensor(Tensor self, Tensor high, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    check:
+      - rank(high, 0, name="high")
+      - values_within(high, 1, inf, "expects 'from' to be less than 'to'")
+    shape: self.shape
+    dtype: supported(given_or(dtype, self), "bool int float")
+    promote: cast(high, to=int64)
+    dynamic: free(self)
+    lower: draw_integers(result.shape, 0, high)
+
+  - func: randint_like.Tensor_generator(Tensor self, Tensor high, *, Generator? generator, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, MemoryFormat? memory_format=None) -> Tensor
+    check:
+      - rank(high, 0, name="high")
+      - values_within(high, 1, inf, "expects 'from' to be less than 'to'")
+    shape: self.shape
+    dtype: supported(given_or(dtype, self), "bool int float")
+    promote: cast(high, to=int64)
+    dynamic: free(self)
+    lower: draw_integers(result.shape, 0, high)
+
+  - func: random(Tensor self, *, Generator? generator=None) -> Tensor
+    family: random_integers_like
+    variants: [inplace]
+
+  - func: random.to(Tensor self, int to, *, Generator? generator=None) -> Tensor
+    family: random_integers_like
+    let:
+      high: to
+    variants: [inplace]
+
+  - func: randperm(SymInt n, *, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    shape: permutation_shape(n, given_or(dtype, int64))
+    dtype: given_or(dtype, int64)
+    lower: draw_permutation(n)
+    variants: [out]
+
+  - func: randperm.generator(SymInt n, *, Generator? generator, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    shape: permutation_shape(n, given_or(dtype, int64))
+    dtype: given_or(dtype, int64)
+    lower: draw_permutation(n)
+    variants: [out]
+
+  - func: normal_functional(Tensor self, float mean=0, float std=1, *, Generator? generator=None) -> Tensor
+    family: random_like
+    check:
+      std >= 0: expects std >= 0.0
+    lower: draw_normal(result, mean, std)
+
+  - func: normal_(Tensor(a!) self, float mean=0, float std=1, *, Generator? generator=None) -> Tensor(a!)
+    family: random_like
+    check:
+      std >= 0: expects std >= 0.0
+    lower: draw_normal(result, mean, std)
+
+  - func: normal.Tensor_float(Tensor mean, float std=1, *, Generator? generator=None) -> Tensor
+    family: normal_draws
+
+  - func: normal.float_Tensor(float mean, Tensor std, *, Generator? generator=None) -> Tensor
+    family: normal_draws
+
+  - func: normal.Tensor_Tensor(Tensor mean, Tensor std, *, Generator? generator=None) -> Tensor
+    family: normal_draws
+
+  - func: normal.float_float(float mean, float std, SymInt[] size, *, Generator? generator=None, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: random_factory
+    check:
+      std >= 0: expects std >= 0.0
+    lower: draw_normal(result, mean, std)
+    variants: [out]
+
+  - func: log_normal(Tensor self, float mean=1, float std=2, *, Generator? generator=None) -> Tensor
+    family: random_like
+    check:
+      std > 0: expects std > 0.0
+    dtype: supported(self, "float")
+    lower: jnp.exp(draw_normal(result, mean, std))
+    variants: [inplace]
+
+  - func: exponential(Tensor self, float lambd=1, *, Generator? generator=None) -> Tensor
+    family: random_like
+    check:
+      lambd > 0: expects lambda > 0.0
+    dtype: supported(self, "float")
+    lower: draw_exponential(result) / lambd
+    variants: [inplace]
+
+  - func: cauchy(Tensor self, float median=0, float sigma=1, *, Generator? generator=None) -> Tensor
+    family: random_like
+    check:
+      sigma > 0: expects sigma > 0.0
+    dtype: supported(self, "float")
+    lower: median + sigma * draw_cauchy(result)
+    variants: [inplace]
+
+  - func: geometric(Tensor self, float p, *, Generator? generator=None) -> Tensor
+    family: random_like
+    check:
+      (p > 0) & (p < 1): expects p to be in (0, 1)
+    dtype: supported(self, "int float")
+    lower: draw_geometric(result, p)
+    variants: [inplace]
+
+  - func: bernoulli(Tensor self, *, Generator? generator=None) -> Tensor
+    family: coin_flips
+    let:
+      p: self
+    dtype: supported(self, "float")
+    dynamic: free(self)
+    variants: [out]
+
+  - func: bernoulli.p(Tensor self, float p, *, Generator? generator=None) -> Tensor
+    family: coin_flips
+    dynamic: free(self)
+    variants: [inplace]
+
+  - func: bernoulli.Tensor(Tensor self, Tensor p, *, Generator? generator=None) -> Tensor
+    family: coin_flips
+    check: is_floating(p)
+    shape: broadcast_to(self, p)
+    dynamic: pointwise
+    variants: [inplace]
+
+  - func: multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, Generator? generator=None) -> Tensor
+    shape: multinomial_shape(self, num_samples, replacement)
+    dtype: int64
+    promote: cast(self, to=opmath(self))
+    dynamic:
+      - masked(self, along=-1)
+      - masked(self, along=range(self.ndim - 1), fill=1)
+    lower: draw_categories(self, num_samples, replacement)
+    variants: [out]
+
+  - func: poisson(Tensor self, Generator? generator=None) -> Tensor
+    check: values_within(self, 0, inf, "invalid Poisson rate, expected rate to be non-negative")
+    shape: self.shape
+    dtype: float_only(self)
+    dynamic: masked(self)
+    lower: draw_poisson(self)
+
+  - func: binomial(Tensor count, Tensor prob, Generator? generator=None) -> Tensor
+    check: identical_dtype(count, prob)
+    shape: broadcast(count, prob)
+    dtype: float_only(count, prob)
+    dynamic: pointwise
+    lower: draw_binomial(count, prob)
+
+  - func: _standard_gamma(Tensor self, Generator? generator=None) -> Tensor
+    shape: self.shape
+    dtype: float_only(self)
+    dynamic: masked(self, fill=1)
+    lower: draw_gamma(self)
+
+  - func: _standard_gamma_grad(Tensor self, Tensor output) -> Tensor
+    shape: broadcast(self, output)
+    dtype: float_only(self, output)
+    dynamic:
+      - pointwise
+      - masked(self, output, fill=1)
+    lower: lax.random_gamma_grad(*jnp.broadcast_arrays(self, output))
+
+  - func: _sample_dirichlet(Tensor self, Generator? generator=None) -> Tensor
+    shape: self.shape
+    dtype: float_only(self)
+    dynamic:
+      - batched(self, core=1)
+      - masked(self, fill=1)
+    lower: draw_dirichlet(self)
+
+  - func: _dirichlet_grad(Tensor x, Tensor alpha, Tensor total) -> Tensor
+    shape: broadcast(*tensors)
+    dtype: float_only(*tensors)
+    dynamic: pointwise
+    lower: beta_sample_slope(*jnp.broadcast_arrays(x, alpha, total))
+
+  - func: rrelu_with_noise(Tensor self, Tensor(b!) noise, Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? generator=None) -> Tensor
+    check:
+      lower <= upper: lower bound should be less than or equal to the upper bound
+    shape: (same_shape(self, noise if training else None), noise.shape)
+    dtype: (supported(self, "float"), noise.dtype)
+    promote: cast(self, to=opmath(self))
+    dynamic: free(self, noise)
+    lower: randomly_leaked(self, noise, lower, upper, training)
+
+  - func: rrelu_with_noise_functional(Tensor self, Tensor noise, Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? generator=None) -> (Tensor, Tensor noise_out)
+    check:
+      lower <= upper: lower bound should be less than or equal to the upper bound
+    shape: (same_shape(self, noise if training else None), noise.shape)
+    dtype: (supported(self, "float"), noise.dtype)
+    promote: cast(self, to=opmath(self))
+    dynamic: free(self, noise)
+    lower: randomly_leaked(self, noise, lower, upper, training)
+
+  - func: rrelu_with_noise_backward(Tensor grad_output, Tensor self, Tensor noise, Scalar lower, Scalar upper, bool training, bool self_is_result) -> Tensor
+    shape: broadcast(grad_output, self)
+    dtype: float_only(grad_output, self, noise)
+    dynamic: pointwise
+    lower: grad_output * (noise if training else jnp.where(self > 0, 1, (lower + upper) / 2))

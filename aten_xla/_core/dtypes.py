@@ -11,7 +11,23 @@ from aten_xla._core.errors import Unsupported
 
 DType = np.dtype
 
-_NAMES = ["bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+_NAMES = [
+    "bool",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+]
 _FROM_TORCH = {getattr(torch, name): jnp.dtype(name) for name in _NAMES}
 _TO_TORCH = {ours: theirs for theirs, ours in _FROM_TORCH.items()}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,7 +18,16 @@ from aten_xla._core.errors import NeedsBucket, NeedsExact, Rejected
 from aten_xla._core.signature import Kind, Signature, is_tensor
 from aten_xla._core.sizes import Size, bound_of
 from aten_xla._core.symbols import Number, symbols_of
-from aten_xla._core.tensors import Padded, Spec, bounds, describe, fill_padding, with_shape
+from aten_xla._core.tensors import (
+    Padded,
+    Selected,
+    Spec,
+    bounds,
+    describe,
+    fill_padding,
+    same_shape,
+    with_shape,
+)
 
 _CONCRETE_VALUE_NEEDED = (
     jax.errors.ConcretizationTypeError,
@@ -167,6 +176,7 @@ class Op:
             Number.wrap(value) if each.kind is Kind.SCALAR and isinstance(value, Size) else value
             for each, value in zip(self.signature.parameters, args)
         ]
+        given, draws = args, trace.current().draws
         padded = symbols_of(leaf for leaf in leaves(args) if not isinstance(leaf, Number))
         padded |= symbols_of([result]) - symbols_of(each.size for each in created)
         if padded:
@@ -189,7 +199,35 @@ class Op:
             value = self.lower(outline, *arrays, *created)
         if not (padded or created):
             return value
-        return map_leaves(lambda spec, data: with_shape(data, spec.shape), result, value)
+        value = map_leaves(lambda spec, data: with_shape(data, spec.shape), result, value)
+        # A second draw of random numbers would give the two forms different values.
+        is_repeatable = self.is_pointwise and trace.current().draws == draws
+        return self._with_spread(value, given) if is_repeatable else value
+
+    @cached_property
+    def is_pointwise(self) -> bool:
+        """Whether the dynamic rule is ``pointwise`` and nothing else."""
+        return self.dynamic is not None and self.dynamic.__code__.co_names == ("rules", "pointwise")
+
+    def _with_spread(self, value: Any, args: list[Any]) -> Any:
+        """Also compute a pointwise op on selected rows where they lay, if its operands allow."""
+        tensors = [leaf for leaf in leaves(args) if is_tensor(leaf)]
+        rows = [tensor for tensor in tensors if isinstance(tensor, Selected)]
+        shape = leaves(value)[0].shape
+        if not rows or not all(
+            (
+                same_shape(tensor.shape[:1], shape[:1]) and tensor.ndim == len(shape)
+                if isinstance(tensor, Selected)
+                else not isinstance(tensor, Padded) and tensor.ndim < len(shape)
+            )
+            for tensor in tensors
+        ):
+            return value
+        spread_args = map_leaves(lambda each: getattr(each, "spread", each), args)
+        # Rows that the mask leaves out must not fail a check. The packed form has made them.
+        with trace.tracing(replace(trace.current(), checks=[])):
+            spread = self._lower(spread_args, ())
+        return map_leaves(lambda packed, each: Selected(packed, each, rows[0].mask), value, spread)
 
 
 def _with_clean_padding(value: Any) -> Any:

@@ -91,10 +91,16 @@ class Symbolic:
         raise NotImplementedError
 
 
+def _plain(scalar: Any) -> Any:
+    # A constant stays a Python number, so that a check on it is settled while tracing.
+    is_constant = isinstance(scalar, Number) and not scalar.symbols
+    return scalar.compute() if is_constant else value_of(scalar)
+
+
 def combine(function: Callable[..., Any], *operands: Any, to: type | None = None) -> Number:
     """``function`` of scalars, as a number that is computed when it is used."""
     widest = max((scalar_type(operand) for operand in operands), key=_PYTHON_TYPES.index)
-    return Number(to or widest, symbols_of(operands), lambda: function(*map(value_of, operands)))
+    return Number(to or widest, symbols_of(operands), lambda: function(*map(_plain, operands)))
 
 
 def _operator(function: Callable[..., Any], to: type | None = None, swap: bool = False) -> Any:
@@ -145,7 +151,7 @@ class Number(Scalar):
     def __init__(self, kind: type, symbols: frozenset[Symbol], compute: Callable[[], Any]) -> None:
         self.type = kind
         self._symbols = symbols
-        self._compute = compute
+        self.compute = compute
 
     @classmethod
     def wrap(cls, scalar: Any) -> Number:
@@ -166,7 +172,7 @@ class Number(Scalar):
     @property
     def value(self) -> Any:
         """A weakly typed array, which promotes in JAX as a Python scalar does."""
-        return jax.lax.full_like(self.type(0), self._compute())
+        return jax.lax.full_like(self.type(0), self.compute())
 
     def as_size(self) -> NoReturn:
         """A number has no bound, so it serves as a size only once it has been read."""
@@ -175,4 +181,4 @@ class Number(Scalar):
     def __repr__(self) -> str:
         if self._symbols:
             return f"{self.type.__name__}({', '.join(sorted(s.name for s in self._symbols))})"
-        return repr(self._compute())
+        return repr(self.compute())

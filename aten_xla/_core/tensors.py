@@ -97,6 +97,24 @@ class Padded(_Shaped):
         return cls(children[0], (restore(size) if padded else size for padded, size in layout))
 
 
+@jax.tree_util.register_pytree_node_class
+class Selected(Padded):
+    """Rows picked by a mask, which also knows them as they lay before they were packed.
+
+    Pointwise ops compute both forms, and XLA drops the one that nothing reads. So a reduction
+    of a selection never pays for the packing.
+    """
+
+    def __init__(self, packed: Padded, spread: Array, mask: Array) -> None:
+        super().__init__(packed.data, packed.shape)
+        self.spread = spread
+        self.mask = mask
+
+    @classmethod
+    def tree_unflatten(cls, layout: Any, children: Sequence[Any]) -> Padded:
+        return Padded.tree_unflatten(layout, children)
+
+
 _serials = count()
 
 
@@ -123,7 +141,10 @@ def convert_tensor(tensor: Tensor, dtype: Any) -> Tensor:
     if isinstance(tensor, Spec):
         return Spec(tensor.shape, as_dtype(dtype))
     if isinstance(tensor, Padded):
-        return Padded(convert(tensor.data, dtype), tensor.shape)
+        packed = Padded(convert(tensor.data, dtype), tensor.shape)
+        if isinstance(tensor, Selected):
+            return Selected(packed, convert(tensor.spread, dtype), tensor.mask)
+        return packed
     if isinstance(tensor, Symbolic) and not all(each.has_value for each in tensor.symbols):
         return Spec((), as_dtype(dtype))
     return convert(value_of(tensor), dtype)

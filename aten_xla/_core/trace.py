@@ -52,10 +52,10 @@ class Trace:
     created: list[Symbol] = field(default_factory=list)
     memo: dict[Any, Any] = field(default_factory=dict)
     _names: int = 0
-    _draws: int = 0
+    draws: int = 0
 
     def move_to(self, position: int) -> None:
-        self.position, self.created, self._names, self._draws = position, [], 0, 0
+        self.position, self.created, self._names, self.draws = position, [], 0, 0
 
     def new_name(self, label: str) -> str:
         self._names += 1
@@ -65,8 +65,8 @@ class Trace:
     def next_key(self) -> Any:
         if self.key is None:
             raise Rejected("it draws random numbers, so call it inside `with aten_xla.rng(key):`")
-        self._draws += 1
-        return jax.random.fold_in(self.key(), max(self.position, 0) * 64 + self._draws)
+        self.draws += 1
+        return jax.random.fold_in(self.key(), max(self.position, 0) * 64 + self.draws)
 
 
 _active: ContextVar[Trace | None] = ContextVar("aten_xla_trace", default=None)
@@ -102,7 +102,7 @@ def require(condition: Any, message: str, kind: type[Exception] = RuntimeError) 
     if isinstance(condition, Number):
         if not all(symbol.has_value for symbol in condition.symbols):
             return
-        condition = condition.value
+        condition = condition.compute()
     if isinstance(condition, jax.Array):
         condition = jnp.all(condition)
     if not isinstance(condition, jax.core.Tracer):

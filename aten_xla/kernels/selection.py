@@ -2,26 +2,46 @@
 
 from __future__ import annotations
 
+import jax
 import jax.numpy as jnp
 
 from aten_xla._core.dtypes import convert
+from aten_xla._core.sizes import Dim, identical
 from aten_xla._core.tensors import Array
+from aten_xla.kernels.ordering import prefix_sum
 
 
-def true_positions(mask: Array, count: int) -> Array:
+def _true_positions(mask: Array, count: Dim) -> Array:
     """The flat positions of the first ``count`` true elements, and zeros after the last."""
     flat = mask.reshape(-1)
-    slots = jnp.cumsum(flat, dtype=jnp.int32) - 1
+    targets = jnp.where(flat, prefix_sum(flat, 0) - 1, count)
     sources = jnp.arange(flat.size, dtype=jnp.int32)
-    targets = jnp.where(flat, slots, count)
-    return jnp.zeros(count, jnp.int32).at[targets].set(sources, mode="drop")
+    empty = jnp.zeros(count, jnp.int32)
+    return empty if identical(count, 0) else empty.at[targets].set(sources, mode="drop")
 
 
-def padded_coordinates(tensor: Array, rows: int) -> Array:
+def padded_coordinates(tensor: Array, rows: Dim) -> Array:
     """A row of indices for each element that is not zero."""
-    flat = convert(true_positions(tensor != 0, rows), int)
-    columns = []
+    flat, columns = _true_positions(tensor != 0, rows), []
     for size in reversed(tensor.shape[1:]):
-        flat, column = jnp.divmod(flat, size)
-        columns.append(column)
-    return jnp.stack([flat, *reversed(columns)], axis=1)[:, : tensor.ndim]
+        divisor = convert(size, jnp.int32)
+        flat, columns = jax.lax.div(flat, divisor), [jax.lax.rem(flat, divisor), *columns]
+    return jnp.stack([flat, *columns], axis=1)[:, : tensor.ndim]
+
+
+def spread_over(tensor: Array, mask: Array, source: Array) -> Array:
+    """The source's elements, in order, where the mask is true."""
+    if identical(source.size, 0) or identical(mask.size, 0):
+        return jnp.broadcast_to(tensor, mask.shape)
+    ranks = prefix_sum(mask.reshape(-1), 0) - 1
+    return jnp.where(
+        mask, jnp.take(source.reshape(-1), ranks, mode="clip").reshape(mask.shape), tensor
+    )
+
+
+def repeated_positions(repeats: Array, total: Dim) -> Array:
+    """Each position, as many times over as ``repeats`` says."""
+    if identical(total, 0):
+        return jnp.zeros(0, jnp.int32)
+    ends = jnp.zeros(total, jnp.int32).at[prefix_sum(repeats, 0)].add(1, mode="drop")
+    return prefix_sum(ends, 0)

@@ -179,3 +179,8 @@ def highest(dtype: DType) -> Any:
 def sorts_last(dtype: DType) -> Any:
     """The value that no other comes after in ascending order, where NaN is the largest."""
     return highest(dtype) if is_integral(dtype) else np.nan
+
+
+def product_dtype(*tensors: Tensor) -> DType:
+    """The dtype of a matrix product, whose operands are not widened: the hardware accumulates."""
+    return supported(identical_dtype(*tensors), "int float complex")

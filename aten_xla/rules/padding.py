@@ -22,6 +22,7 @@ from aten_xla._core.sizes import Dim, Size, bound_of, identical
 from aten_xla._core.symbols import symbols_of, value_of
 from aten_xla._core.tensors import (
     Padded,
+    Selected,
     Tensor,
     bounds,
     data_of,
@@ -79,6 +80,8 @@ def aligned(*tensors: Tensor, to: Sequence[Dim]) -> Any:
     """Pad or cut operands so that they broadcast to the bounds of the shape ``to``."""
 
     def align(tensor: Tensor) -> Tensor:
+        if tensor.ndim > len(to):
+            raise NeedsExact(symbols_of([tensor, to]))
         data, target = data_of(tensor), to[len(to) - tensor.ndim :]
         shape = [1 if identical(size, 1) else wanted for size, wanted in zip(tensor.shape, target)]
         data = fit(data, bounds(shape))
@@ -100,10 +103,19 @@ def masked(*tensors: Tensor, along: int | Iterable[int] | None = None, fill: Any
     along = along if along is None or isinstance(along, int) else list(along)
 
     def mask(tensor: Tensor) -> Tensor:
-        value = fill(tensor.dtype) if callable(fill) else fill
+        value = fill(tensor.dtype) if callable(fill) else value_of(fill)
         return fill_padding(tensor, value, _axes(tensor, along))
 
     return _each(mask, tensors)
+
+
+def masked_for_reduction(tensor: Tensor, *, along: Sequence[int], fill: Any = 0) -> Tensor:
+    """``masked``, for an op that reduces these axes and ignores the order along them."""
+    if isinstance(tensor, Selected) and 0 in along:
+        # The elements are reduced where they lay, so nothing has to pack them.
+        value = fill(tensor.dtype) if callable(fill) else fill
+        return jnp.where(tensor.mask, tensor.spread, jnp.asarray(value).astype(tensor.dtype))
+    return masked(tensor, along=along, fill=fill)
 
 
 def contracted(left: Tensor, right: Tensor, *, result: Any) -> tuple[Tensor, Tensor]:

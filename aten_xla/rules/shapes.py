@@ -153,19 +153,31 @@ def reduced(tensor: Tensor, axes: Sequence[int], keepdim: bool = False) -> Shape
 def extent(tensor: Tensor, axes: int | Iterable[int]) -> Dim:
     """The true number of elements along some axes. A 0-d tensor has one."""
     shape = shape_of(tensor)
-    return math.prod(shape[axis] for axis in leaves(_listed(axes)) if shape)
+    return math.prod(shape[axis] for axis in _listed(axes) if shape)
 
 
 def _listed(axes: Any) -> Any:
     return [axes] if isinstance(axes, int) else list(axes)
 
 
-def not_empty(tensor: Tensor, axes: Iterable[int], kind: type[Exception] = IndexError) -> None:
-    """For a reduction that has no identity."""
+def not_empty(tensor: Tensor, axes: Iterable[int], whole: bool = False) -> None:
+    """For a reduction that has no identity. torch's error depends on whether a dim was given."""
     for axis in axes:
-        at_least(
-            tensor.shape[axis], 1, f"cannot reduce over dimension {axis}, which is empty", kind
-        )
+        message = f"cannot reduce over dimension {axis}, which is empty"
+        at_least(tensor.shape[axis], 1, message, RuntimeError if whole else IndexError)
+
+
+def size_along(tensor: Tensor, dim: int) -> Dim:
+    require_index(tensor.ndim > 0, "a 0-d tensor has no dimensions")
+    return tensor.shape[axis_of(tensor, dim)]
+
+
+def other_axes(tensor: Tensor, dim: int) -> list[int]:
+    return [axis for axis in range(tensor.ndim) if axis != axis_of(tensor, dim)]
+
+
+def same_sizes(left: Tensor, right: Tensor) -> bool:
+    return bool(left.shape == right.shape)
 
 
 def resized(tensor: Any, axis: int, *replacement: Dim) -> Shape:

@@ -4,12 +4,34 @@
 from aten_xla import runtime as _rt
 
 from . import activations
+from . import elementary_functions
 from . import arithmetic
+from . import complex_numbers
+from . import comparisons_and_bits
 from . import reductions
+from . import scans_and_sorting
+from . import matrix_products
+from . import views
+from . import joining_and_rearranging
+from . import factories
+from . import indexing
 from . import selection
+from . import scalars_and_assertions
+from . import random
 
 OPS: list[_rt.Op] = []
 OPS += activations.OPS
+OPS += elementary_functions.OPS
 OPS += arithmetic.OPS
+OPS += complex_numbers.OPS
+OPS += comparisons_and_bits.OPS
 OPS += reductions.OPS
+OPS += scans_and_sorting.OPS
+OPS += matrix_products.OPS
+OPS += views.OPS
+OPS += joining_and_rearranging.OPS
+OPS += factories.OPS
+OPS += indexing.OPS
 OPS += selection.OPS
+OPS += scalars_and_assertions.OPS
+OPS += random.OPS

@@ -3,14 +3,19 @@
 
 from typing import Any
 
-from aten_xla import rules
+import jax.numpy as jnp
+from jax import lax
+
+from aten_xla import kernels, rules
 from aten_xla import runtime as rt
+from aten_xla.runtime import ops
 
 OPS: list[rt.Op] = []
 
 
-# --- aten::add.Tensor [3b86f6604e]
+# --- aten::add.Tensor [8f7c2b3f08]
 def infer_add_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.Spec:
+    rules.valid_factor(alpha, rules.promoted(self, other))
     return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
 
 
@@ -18,7 +23,7 @@ def lower_add_tensor(
     result: rt.Spec, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar
 ) -> rt.Array:
     self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
-    return rt.conform(self + alpha * other, result)
+    return rt.conform(self + kernels.scaled(other, alpha), result)
 
 
 def pad_add_tensor(result: Any, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> Any:
@@ -33,6 +38,101 @@ OPS.append(
         lower=lower_add_tensor,
         dynamic=pad_add_tensor,
         variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::add.Scalar [69bf3ea509]
+def compose_add_scalar(
+    ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar, alpha: rt.Scalar
+) -> Any:
+    return ops.add.Tensor(self, other, alpha=alpha)
+
+
+OPS.append(
+    rt.Op(
+        "aten::add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
+        compose=compose_add_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::sub.Tensor [83b07d0714]
+def infer_sub_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.Spec:
+    rt.require(
+        not (rules.is_bool(self) or rules.is_bool(other)),
+        "bools cannot be subtracted; use `^` or `~`",
+    )
+    rules.valid_factor(alpha, rules.promoted(self, other))
+    return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
+
+
+def lower_sub_tensor(
+    result: rt.Spec, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar
+) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(self - kernels.scaled(other, alpha), result)
+
+
+def pad_sub_tensor(result: Any, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other, alpha]
+
+
+OPS.append(
+    rt.Op(
+        "aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+        infer=infer_sub_tensor,
+        lower=lower_sub_tensor,
+        dynamic=pad_sub_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::sub.Scalar [1614b9fe0d]
+def compose_sub_scalar(
+    ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar, alpha: rt.Scalar
+) -> Any:
+    return ops.sub.Tensor(self, other, alpha=alpha)
+
+
+OPS.append(
+    rt.Op(
+        "aten::sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
+        compose=compose_sub_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::rsub.Tensor [ffa8f9d325]
+def compose_rsub_tensor(
+    ops: rt.Namespace, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar
+) -> Any:
+    return ops.sub.Tensor(other, self, alpha=alpha)
+
+
+OPS.append(
+    rt.Op(
+        "aten::rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+        compose=compose_rsub_tensor,
+    )
+)
+
+
+# --- aten::rsub.Scalar [0757255475]
+def compose_rsub_scalar(
+    ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar, alpha: rt.Scalar
+) -> Any:
+    return ops.sub.Tensor(other, self, alpha=alpha)
+
+
+OPS.append(
+    rt.Op(
+        "aten::rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
+        compose=compose_rsub_scalar,
     )
 )
 
@@ -59,6 +159,1294 @@ OPS.append(
         lower=lower_mul_tensor,
         dynamic=pad_mul_tensor,
         variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::mul.Scalar [35d6dd75ce]
+def compose_mul_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return ops.mul.Tensor(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::mul.Scalar(Tensor self, Scalar other) -> Tensor",
+        compose=compose_mul_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::div.Tensor [a4f921ee31]
+def infer_div_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self, other), rules.floating(self, other))
+
+
+def lower_div_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.quotient(self, other), result)
+
+
+def pad_div_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::div.Tensor(Tensor self, Tensor other) -> Tensor",
+        infer=infer_div_tensor,
+        lower=lower_div_tensor,
+        dynamic=pad_div_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::div.Scalar [b11c85ef1c]
+def compose_div_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return ops.div.Tensor(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::div.Scalar(Tensor self, Scalar other) -> Tensor",
+        compose=compose_div_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::div.Tensor_mode [1d1c6f3ba6]
+def infer_div_tensor_mode(self: rt.Tensor, other: rt.Tensor, rounding_mode: str | None) -> rt.Spec:
+    rules.one_of(rounding_mode, None, "trunc", "floor")
+    rt.require(
+        rounding_mode is None or rules.valid_divisor(self, other),
+        "expected rounding_mode is None or valid_divisor(self, other)",
+    )
+    return rt.spec(
+        rules.broadcast(self, other),
+        rules.floating(self, other) if rounding_mode is None else rules.real_only(self, other),
+    )
+
+
+def lower_div_tensor_mode(
+    result: rt.Spec, self: rt.Tensor, other: rt.Tensor, rounding_mode: str | None
+) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.rounded_quotient(self, other, rounding_mode), result)
+
+
+def pad_div_tensor_mode(
+    result: Any, self: rt.Tensor, other: rt.Tensor, rounding_mode: str | None
+) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other, rounding_mode]
+
+
+OPS.append(
+    rt.Op(
+        "aten::div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
+        infer=infer_div_tensor_mode,
+        lower=lower_div_tensor_mode,
+        dynamic=pad_div_tensor_mode,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::div.Scalar_mode [b9c6931ad3]
+def compose_div_scalar_mode(
+    ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar, rounding_mode: str | None
+) -> Any:
+    return ops.div.Tensor_mode(self, other, rounding_mode=rounding_mode)
+
+
+OPS.append(
+    rt.Op(
+        "aten::div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor",
+        compose=compose_div_scalar_mode,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::floor_divide [ccb55bf220]
+def compose_floor_divide(ops: rt.Namespace, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return ops.div.Tensor_mode(self, other, rounding_mode="floor")
+
+
+OPS.append(
+    rt.Op(
+        "aten::floor_divide(Tensor self, Tensor other) -> Tensor",
+        compose=compose_floor_divide,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::floor_divide.Scalar [463f4bb776]
+def compose_floor_divide_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return ops.floor_divide.default(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::floor_divide.Scalar(Tensor self, Scalar other) -> Tensor",
+        compose=compose_floor_divide_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::fmod.Tensor [e9981d3800]
+def infer_fmod_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(rules.valid_divisor(self, other), "expected valid_divisor(self, other)")
+    return rt.spec(rules.broadcast(self, other), rules.real_only(self, other))
+
+
+def lower_fmod_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast_through(self, other, to=result.dtype)
+    return rt.conform(lax.rem(*jnp.broadcast_arrays(self, other)), result)
+
+
+def pad_fmod_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::fmod.Tensor(Tensor self, Tensor other) -> Tensor",
+        infer=infer_fmod_tensor,
+        lower=lower_fmod_tensor,
+        dynamic=pad_fmod_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::fmod.Scalar [f41f35ecc0]
+def compose_fmod_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return ops.fmod.Tensor(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::fmod.Scalar(Tensor self, Scalar other) -> Tensor",
+        compose=compose_fmod_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::remainder.Tensor [25582732d1]
+def infer_remainder_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(rules.valid_divisor(self, other), "expected valid_divisor(self, other)")
+    return rt.spec(rules.broadcast(self, other), rules.real_only(self, other))
+
+
+def lower_remainder_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast_through(self, other, to=result.dtype)
+    return rt.conform(jnp.remainder(self, other), result)
+
+
+def pad_remainder_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::remainder.Tensor(Tensor self, Tensor other) -> Tensor",
+        infer=infer_remainder_tensor,
+        lower=lower_remainder_tensor,
+        dynamic=pad_remainder_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::remainder.Scalar [a8f1699923]
+def compose_remainder_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return ops.remainder.Tensor(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::remainder.Scalar(Tensor self, Scalar other) -> Tensor",
+        compose=compose_remainder_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::remainder.Scalar_Tensor [1b7f56462a]
+def compose_remainder_scalar_tensor(ops: rt.Namespace, self: rt.Scalar, other: rt.Tensor) -> Any:
+    return ops.remainder.Tensor(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor",
+        compose=compose_remainder_scalar_tensor,
+    )
+)
+
+
+# --- aten::pow.Tensor_Tensor [74f456c31e]
+def infer_pow_tensor_tensor(self: rt.Tensor, exponent: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, exponent), "int float complex"),
+        'expected supported(promoted(self, exponent), "int float complex")',
+    )
+    return rt.spec(rules.broadcast(self, exponent), rules.promoted(self, exponent))
+
+
+def lower_pow_tensor_tensor(result: rt.Spec, self: rt.Tensor, exponent: rt.Tensor) -> rt.Array:
+    self, exponent = rules.cast(self, exponent, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.power(self, exponent), result)
+
+
+def pad_pow_tensor_tensor(result: Any, self: rt.Tensor, exponent: rt.Tensor) -> Any:
+    self, exponent = rules.pointwise(self, exponent, result=result)
+    return [self, exponent]
+
+
+def derive_pow_tensor_tensor(
+    grad: Any, result: Any, self: rt.Tensor, exponent: rt.Tensor
+) -> dict[str, Any]:
+    return {
+        "self": lambda: kernels.power_slope(grad, self, exponent),
+        "exponent": lambda: kernels.power_growth(grad, self, exponent, result),
+    }
+
+
+OPS.append(
+    rt.Op(
+        "aten::pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
+        infer=infer_pow_tensor_tensor,
+        lower=lower_pow_tensor_tensor,
+        dynamic=pad_pow_tensor_tensor,
+        derive=derive_pow_tensor_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::pow.Tensor_Scalar [a48142f441]
+def infer_pow_tensor_scalar(self: rt.Tensor, exponent: rt.Scalar) -> rt.Spec:
+    rt.require(
+        not rules.is_integral(rules.promoted(self, exponent)) or exponent >= 0,
+        "integers cannot be raised to negative integer powers",
+    )
+    return rt.spec(rules.broadcast(self), rules.promoted(self, exponent))
+
+
+def lower_pow_tensor_scalar(result: rt.Spec, self: rt.Tensor, exponent: rt.Scalar) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.power(self, exponent), result)
+
+
+def pad_pow_tensor_scalar(result: Any, self: rt.Tensor, exponent: rt.Scalar) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self, exponent]
+
+
+def derive_pow_tensor_scalar(
+    grad: Any, result: Any, self: rt.Tensor, exponent: rt.Scalar
+) -> dict[str, Any]:
+    return {"self": lambda: kernels.power_slope(grad, self, exponent)}
+
+
+OPS.append(
+    rt.Op(
+        "aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
+        infer=infer_pow_tensor_scalar,
+        lower=lower_pow_tensor_scalar,
+        dynamic=pad_pow_tensor_scalar,
+        derive=derive_pow_tensor_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::pow.Scalar [d405437283]
+def compose_pow_scalar(ops: rt.Namespace, self: rt.Scalar, exponent: rt.Tensor) -> Any:
+    return ops.pow.Tensor_Tensor(self, exponent)
+
+
+OPS.append(
+    rt.Op(
+        "aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
+        compose=compose_pow_scalar,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::addcmul [97d47853bd]
+def infer_addcmul(
+    self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
+) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, tensor1, tensor2), "int float complex"),
+        'expected supported(promoted(*tensors), "int float complex")',
+    )
+    return rt.spec(rules.broadcast(self, tensor1, tensor2), rules.promoted(self, tensor1, tensor2))
+
+
+def lower_addcmul(
+    result: rt.Spec, self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
+) -> rt.Array:
+    self, tensor1, tensor2 = rules.cast(self, tensor1, tensor2, to=rules.opmath(result.dtype))
+    return rt.conform(self + kernels.scaled(tensor1, value) * tensor2, result)
+
+
+def pad_addcmul(
+    result: Any, self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
+) -> Any:
+    self, tensor1, tensor2 = rules.pointwise(self, tensor1, tensor2, result=result)
+    return [self, tensor1, tensor2, value]
+
+
+OPS.append(
+    rt.Op(
+        "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+        infer=infer_addcmul,
+        lower=lower_addcmul,
+        dynamic=pad_addcmul,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::addcdiv [9ae9fad514]
+def infer_addcdiv(
+    self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
+) -> rt.Spec:
+    rt.require(
+        not (rules.is_integral(tensor1) and rules.is_integral(tensor2)),
+        "integer division is not supported",
+    )
+    return rt.spec(rules.broadcast(self, tensor1, tensor2), rules.promoted(self, tensor1, tensor2))
+
+
+def lower_addcdiv(
+    result: rt.Spec, self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
+) -> rt.Array:
+    self, tensor1, tensor2 = rules.cast(self, tensor1, tensor2, to=rules.opmath(result.dtype))
+    return rt.conform(self + kernels.scaled(tensor1, value) / tensor2, result)
+
+
+def pad_addcdiv(
+    result: Any, self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
+) -> Any:
+    self, tensor1, tensor2 = rules.pointwise(self, tensor1, tensor2, result=result)
+    return [self, tensor1, tensor2, value]
+
+
+OPS.append(
+    rt.Op(
+        "aten::addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+        infer=infer_addcdiv,
+        lower=lower_addcdiv,
+        dynamic=pad_addcdiv,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::lerp.Tensor [febd379faa]
+def infer_lerp_tensor(self: rt.Tensor, end: rt.Tensor, weight: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.identical_dtype(self, end, weight if weight.ndim else None),
+        "expected identical_dtype(self, end, weight if weight.ndim else None)",
+    )
+    return rt.spec(rules.broadcast(self, end, weight), rules.inexact_only(self, end, weight))
+
+
+def lower_lerp_tensor(
+    result: rt.Spec, self: rt.Tensor, end: rt.Tensor, weight: rt.Tensor
+) -> rt.Array:
+    self, end, weight = rules.cast(self, end, weight, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.interpolate_linearly(self, end, weight), result)
+
+
+def pad_lerp_tensor(result: Any, self: rt.Tensor, end: rt.Tensor, weight: rt.Tensor) -> Any:
+    self, end, weight = rules.pointwise(self, end, weight, result=result)
+    return [self, end, weight]
+
+
+OPS.append(
+    rt.Op(
+        "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
+        infer=infer_lerp_tensor,
+        lower=lower_lerp_tensor,
+        dynamic=pad_lerp_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::lerp.Scalar [8a4f6a4d5c]
+def compose_lerp_scalar(
+    ops: rt.Namespace, self: rt.Tensor, end: rt.Tensor, weight: rt.Scalar
+) -> Any:
+    return ops.lerp.Tensor(self, end, weight)
+
+
+OPS.append(
+    rt.Op(
+        "aten::lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
+        compose=compose_lerp_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::neg [95e614ea91]
+def infer_neg(self: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(self, "int float complex"), 'expected supported(self, "int float complex")'
+    )
+    return rt.spec(rules.broadcast(self), rules.promoted(self))
+
+
+def lower_neg(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(-self, result)
+
+
+def pad_neg(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::neg(Tensor self) -> Tensor",
+        infer=infer_neg,
+        lower=lower_neg,
+        dynamic=pad_neg,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::abs [b7bdc2ffd6]
+def infer_abs(self: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self), rules.real_of(rules.supported(self, "int float complex")))
+
+
+def lower_abs(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    return rt.conform(jnp.abs(self), result)
+
+
+def pad_abs(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+def derive_abs(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
+    return {"self": lambda: grad * ops.sgn(self)}
+
+
+OPS.append(
+    rt.Op(
+        "aten::abs(Tensor self) -> Tensor",
+        infer=infer_abs,
+        lower=lower_abs,
+        dynamic=pad_abs,
+        derive=derive_abs,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::sign [01b476630b]
+def infer_sign(self: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self), "bool int float"),
+        'expected supported(promoted(*tensors), "bool int float")',
+    )
+    return rt.spec(rules.broadcast(self), rules.promoted(self))
+
+
+def lower_sign(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.signum(self), result)
+
+
+def pad_sign(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::sign(Tensor self) -> Tensor",
+        infer=infer_sign,
+        lower=lower_sign,
+        dynamic=pad_sign,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::sgn [3097abb282]
+def infer_sgn(self: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self), rules.promoted(self))
+
+
+def lower_sgn(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.signum(self), result)
+
+
+def pad_sgn(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::sgn(Tensor self) -> Tensor",
+        infer=infer_sgn,
+        lower=lower_sgn,
+        dynamic=pad_sgn,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::copysign.Tensor [eb2eb33563]
+def infer_copysign_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, other), "bool int float"),
+        'expected supported(promoted(*tensors), "bool int float")',
+    )
+    return rt.spec(rules.broadcast(self, other), rules.floating(self, other))
+
+
+def lower_copysign_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.copysign(self, other), result)
+
+
+def pad_copysign_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+def derive_copysign_tensor(
+    grad: Any, result: Any, self: rt.Tensor, other: rt.Tensor
+) -> dict[str, Any]:
+    return {"self": lambda: jnp.where(self == 0, 0, grad * result / self)}
+
+
+OPS.append(
+    rt.Op(
+        "aten::copysign.Tensor(Tensor self, Tensor other) -> Tensor",
+        infer=infer_copysign_tensor,
+        lower=lower_copysign_tensor,
+        dynamic=pad_copysign_tensor,
+        derive=derive_copysign_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::copysign.Scalar [38acdc63b7]
+def compose_copysign_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return ops.copysign.Tensor(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::copysign.Scalar(Tensor self, Scalar other) -> Tensor",
+        compose=compose_copysign_scalar,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::nextafter [f079950d17]
+def infer_nextafter(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
+
+
+def lower_nextafter(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=result.dtype)
+    return rt.conform(jnp.nextafter(self, other), result)
+
+
+def pad_nextafter(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+def derive_nextafter(grad: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> dict[str, Any]:
+    return {"self": lambda: grad, "other": lambda: jnp.zeros_like(other)}
+
+
+OPS.append(
+    rt.Op(
+        "aten::nextafter(Tensor self, Tensor other) -> Tensor",
+        infer=infer_nextafter,
+        lower=lower_nextafter,
+        dynamic=pad_nextafter,
+        derive=derive_nextafter,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::ceil [ad929cdd21]
+def infer_ceil(self: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self), rules.real_only(self))
+
+
+def lower_ceil(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.ceil(self), result)
+
+
+def pad_ceil(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::ceil(Tensor self) -> Tensor",
+        infer=infer_ceil,
+        lower=lower_ceil,
+        dynamic=pad_ceil,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::floor [170d239a43]
+def infer_floor(self: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self), rules.real_only(self))
+
+
+def lower_floor(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.floor(self), result)
+
+
+def pad_floor(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::floor(Tensor self) -> Tensor",
+        infer=infer_floor,
+        lower=lower_floor,
+        dynamic=pad_floor,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::trunc [ede9290a26]
+def infer_trunc(self: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self), rules.real_only(self))
+
+
+def lower_trunc(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.trunc(self), result)
+
+
+def pad_trunc(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::trunc(Tensor self) -> Tensor",
+        infer=infer_trunc,
+        lower=lower_trunc,
+        dynamic=pad_trunc,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::round [95a17dc9aa]
+def infer_round(self: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self), rules.real_only(self))
+
+
+def lower_round(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.round(self), result)
+
+
+def pad_round(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::round(Tensor self) -> Tensor",
+        infer=infer_round,
+        lower=lower_round,
+        dynamic=pad_round,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::round.decimals [1e25bb6f30]
+def infer_round_decimals(self: rt.Tensor, decimals: int) -> rt.Spec:
+    rt.require(
+        decimals == 0 or rules.supported(self, "float"),
+        'expected decimals == 0 or supported(self, "float")',
+    )
+    return rt.spec(rules.broadcast(self), rules.real_only(self))
+
+
+def lower_round_decimals(result: rt.Spec, self: rt.Tensor, decimals: int) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.round_to(self, decimals), result)
+
+
+def pad_round_decimals(result: Any, self: rt.Tensor, decimals: int) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self, decimals]
+
+
+OPS.append(
+    rt.Op(
+        "aten::round.decimals(Tensor self, *, int decimals) -> Tensor",
+        infer=infer_round_decimals,
+        lower=lower_round_decimals,
+        dynamic=pad_round_decimals,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::frac [a5f3e40732]
+def infer_frac(self: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self), rules.float_only(self))
+
+
+def lower_frac(result: rt.Spec, self: rt.Tensor) -> rt.Array:
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(self - jnp.trunc(self), result)
+
+
+def pad_frac(result: Any, self: rt.Tensor) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::frac(Tensor self) -> Tensor",
+        infer=infer_frac,
+        lower=lower_frac,
+        dynamic=pad_frac,
+        variants=["inplace", "out"],
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::frexp.Tensor [bfd577e3a3]
+def infer_frexp_tensor(self: rt.Tensor) -> Any:
+    return rt.specs(self.shape, (rules.supported(self, "float"), jnp.int32))
+
+
+def lower_frexp_tensor(result: Any, self: rt.Tensor) -> rt.Array:
+    return rt.conform(kernels.split_exponent(self), result)
+
+
+def pad_frexp_tensor(result: Any, self: rt.Tensor) -> Any:
+    self = rules.free(self)
+    return [self]
+
+
+OPS.append(
+    rt.Op(
+        "aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)",
+        infer=infer_frexp_tensor,
+        lower=lower_frexp_tensor,
+        dynamic=pad_frexp_tensor,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::ldexp.Tensor [6e83d70543]
+def infer_ldexp_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    return rt.spec(rules.broadcast(self, other), rules.floating(self, other))
+
+
+def lower_ldexp_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(self * jnp.power(2.0, other), result)
+
+
+def pad_ldexp_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::ldexp.Tensor(Tensor self, Tensor other) -> Tensor",
+        infer=infer_ldexp_tensor,
+        lower=lower_ldexp_tensor,
+        dynamic=pad_ldexp_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::gcd [95d92f1ebc]
+def infer_gcd(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, other), "int"),
+        'expected supported(promoted(self, other), "int")',
+    )
+    return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
+
+
+def lower_gcd(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.gcd(self, other), result)
+
+
+def pad_gcd(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::gcd(Tensor self, Tensor other) -> Tensor",
+        infer=infer_gcd,
+        lower=lower_gcd,
+        dynamic=pad_gcd,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::lcm [78c7ebd087]
+def infer_lcm(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, other), "int"),
+        'expected supported(promoted(self, other), "int")',
+    )
+    return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
+
+
+def lower_lcm(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.lcm(self, other), result)
+
+
+def pad_lcm(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::lcm(Tensor self, Tensor other) -> Tensor",
+        infer=infer_lcm,
+        lower=lower_lcm,
+        dynamic=pad_lcm,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::maximum [f845347c73]
+def infer_maximum(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, other), "bool int float"),
+        'expected supported(promoted(*tensors), "bool int float")',
+    )
+    return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
+
+
+def lower_maximum(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.maximum(self, other), result)
+
+
+def pad_maximum(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+def derive_maximum(grad: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> dict[str, Any]:
+    return {
+        "self": lambda: kernels.tie_share(grad, self, other),
+        "other": lambda: kernels.tie_share(grad, other, self),
+    }
+
+
+OPS.append(
+    rt.Op(
+        "aten::maximum(Tensor self, Tensor other) -> Tensor",
+        infer=infer_maximum,
+        lower=lower_maximum,
+        dynamic=pad_maximum,
+        derive=derive_maximum,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::minimum [388369c5db]
+def infer_minimum(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, other), "bool int float"),
+        'expected supported(promoted(*tensors), "bool int float")',
+    )
+    return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
+
+
+def lower_minimum(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.minimum(self, other), result)
+
+
+def pad_minimum(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+def derive_minimum(grad: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> dict[str, Any]:
+    return {
+        "self": lambda: kernels.tie_share(grad, other, self),
+        "other": lambda: kernels.tie_share(grad, self, other),
+    }
+
+
+OPS.append(
+    rt.Op(
+        "aten::minimum(Tensor self, Tensor other) -> Tensor",
+        infer=infer_minimum,
+        lower=lower_minimum,
+        dynamic=pad_minimum,
+        derive=derive_minimum,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::fmax [3400abc13c]
+def infer_fmax(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, other), "bool int float"),
+        'expected supported(promoted(*tensors), "bool int float")',
+    )
+    return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
+
+
+def lower_fmax(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.where((self >= other) | jnp.isnan(other), self, other), result)
+
+
+def pad_fmax(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::fmax(Tensor self, Tensor other) -> Tensor",
+        infer=infer_fmax,
+        lower=lower_fmax,
+        dynamic=pad_fmax,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::fmin [ca4aa92c96]
+def infer_fmin(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(rules.promoted(self, other), "bool int float"),
+        'expected supported(promoted(*tensors), "bool int float")',
+    )
+    return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
+
+
+def lower_fmin(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
+    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    return rt.conform(jnp.where((self <= other) | jnp.isnan(other), self, other), result)
+
+
+def pad_fmin(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    self, other = rules.pointwise(self, other, result=result)
+    return [self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::fmin(Tensor self, Tensor other) -> Tensor",
+        infer=infer_fmin,
+        lower=lower_fmin,
+        dynamic=pad_fmin,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::clamp.Tensor [c2f4144852]
+def infer_clamp_tensor(self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor | None) -> rt.Spec:
+    rt.require(min_ is not None or max_ is not None, "at least one of min and max must be given")
+    rt.require(
+        rules.supported(rules.promoted(self, min_, max_), "bool int float"),
+        'expected supported(promoted(*tensors), "bool int float")',
+    )
+    return rt.spec(rules.broadcast(self, min_, max_), rules.promoted(self, min_, max_))
+
+
+def lower_clamp_tensor(
+    result: rt.Spec, self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor | None
+) -> rt.Array:
+    self, min_, max_ = rules.cast(self, min_, max_, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.clamped(self, min_, max_), result)
+
+
+def pad_clamp_tensor(
+    result: Any, self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor | None
+) -> Any:
+    self, min_, max_ = rules.pointwise(self, min_, max_, result=result)
+    return [self, min_, max_]
+
+
+def derive_clamp_tensor(
+    grad: Any, result: Any, self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor | None
+) -> dict[str, Any]:
+    return {
+        "self": lambda: kernels.clamp_gradients(grad, self, min_, max_)[0],
+        "min": lambda: kernels.clamp_gradients(grad, self, min_, max_)[1],
+        "max": lambda: kernels.clamp_gradients(grad, self, min_, max_)[2],
+    }
+
+
+OPS.append(
+    rt.Op(
+        "aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+        infer=infer_clamp_tensor,
+        lower=lower_clamp_tensor,
+        dynamic=pad_clamp_tensor,
+        derive=derive_clamp_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::clamp [492d24d96c]
+def compose_clamp(
+    ops: rt.Namespace, self: rt.Tensor, min_: rt.Scalar | None, max_: rt.Scalar | None
+) -> Any:
+    return ops.clamp.Tensor(self, min_, max_)
+
+
+OPS.append(
+    rt.Op(
+        "aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
+        compose=compose_clamp,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::clamp_min [a63f4eea14]
+def compose_clamp_min(ops: rt.Namespace, self: rt.Tensor, min_: rt.Scalar) -> Any:
+    return ops.clamp.Tensor(self, min_, None)
+
+
+OPS.append(
+    rt.Op(
+        "aten::clamp_min(Tensor self, Scalar min) -> Tensor",
+        compose=compose_clamp_min,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::clamp_min.Tensor [9c4f0dccc5]
+def compose_clamp_min_tensor(ops: rt.Namespace, self: rt.Tensor, min_: rt.Tensor) -> Any:
+    return ops.clamp.Tensor(self, min_, None)
+
+
+OPS.append(
+    rt.Op(
+        "aten::clamp_min.Tensor(Tensor self, Tensor min) -> Tensor",
+        compose=compose_clamp_min_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::clamp_max [c5d2d26562]
+def compose_clamp_max(ops: rt.Namespace, self: rt.Tensor, max_: rt.Scalar) -> Any:
+    return ops.clamp.Tensor(self, None, max_)
+
+
+OPS.append(
+    rt.Op(
+        "aten::clamp_max(Tensor self, Scalar max) -> Tensor",
+        compose=compose_clamp_max,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::clamp_max.Tensor [75e1b5149c]
+def compose_clamp_max_tensor(ops: rt.Namespace, self: rt.Tensor, max_: rt.Tensor) -> Any:
+    return ops.clamp.Tensor(self, None, max_)
+
+
+OPS.append(
+    rt.Op(
+        "aten::clamp_max.Tensor(Tensor self, Tensor max) -> Tensor",
+        compose=compose_clamp_max_tensor,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::nan_to_num [5bab38fc06]
+def infer_nan_to_num(
+    self: rt.Tensor, nan: rt.Scalar | None, posinf: rt.Scalar | None, neginf: rt.Scalar | None
+) -> rt.Spec:
+    return rt.spec(rules.broadcast(self), rules.promoted(self))
+
+
+def lower_nan_to_num(
+    result: rt.Spec,
+    self: rt.Tensor,
+    nan: rt.Scalar | None,
+    posinf: rt.Scalar | None,
+    neginf: rt.Scalar | None,
+) -> rt.Array:
+    return rt.conform(kernels.replace_non_finite(self, nan, posinf, neginf), result)
+
+
+def pad_nan_to_num(
+    result: Any,
+    self: rt.Tensor,
+    nan: rt.Scalar | None,
+    posinf: rt.Scalar | None,
+    neginf: rt.Scalar | None,
+) -> Any:
+    self = rules.pointwise(self, result=result)
+    return [self, nan, posinf, neginf]
+
+
+OPS.append(
+    rt.Op(
+        "aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
+        infer=infer_nan_to_num,
+        lower=lower_nan_to_num,
+        dynamic=pad_nan_to_num,
+        variants=["inplace", "out"],
+    )
+)
+
+
+# --- aten::where.self [cdb52725cb]
+def infer_where_self(condition: rt.Tensor, self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
+    rt.require(rules.is_mask(condition), "expected is_mask(condition)")
+    return rt.spec(rules.broadcast(condition, self, other), rules.promoted(self, other))
+
+
+def lower_where_self(
+    result: rt.Spec, condition: rt.Tensor, self: rt.Tensor, other: rt.Tensor
+) -> rt.Array:
+    self, other = rules.cast(self, other, to=result.dtype)
+    return rt.conform(jnp.where(condition, self, other), result)
+
+
+def pad_where_self(result: Any, condition: rt.Tensor, self: rt.Tensor, other: rt.Tensor) -> Any:
+    condition, self, other = rules.pointwise(condition, self, other, result=result)
+    return [condition, self, other]
+
+
+OPS.append(
+    rt.Op(
+        "aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
+        infer=infer_where_self,
+        lower=lower_where_self,
+        dynamic=pad_where_self,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::masked_fill.Tensor [f771272092]
+def infer_masked_fill_tensor(self: rt.Tensor, mask: rt.Tensor, value: rt.Tensor) -> rt.Spec:
+    rt.require(rules.is_bool(mask), "the mask must be bool")
+    rules.rank(value, 0, name="value")
+    return rt.spec(rules.broadcast(self, mask, value), self.dtype)
+
+
+def lower_masked_fill_tensor(
+    result: rt.Spec, self: rt.Tensor, mask: rt.Tensor, value: rt.Tensor
+) -> rt.Array:
+    value = rules.cast(value, to=self.dtype)
+    return rt.conform(jnp.where(mask, value, self), result)
+
+
+def pad_masked_fill_tensor(result: Any, self: rt.Tensor, mask: rt.Tensor, value: rt.Tensor) -> Any:
+    self, mask, value = rules.pointwise(self, mask, value, result=result)
+    return [self, mask, value]
+
+
+OPS.append(
+    rt.Op(
+        "aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
+        infer=infer_masked_fill_tensor,
+        lower=lower_masked_fill_tensor,
+        dynamic=pad_masked_fill_tensor,
+        variants=["inplace"],
+    )
+)
+
+
+# --- aten::masked_fill.Scalar [0f61edd0e9]
+def compose_masked_fill_scalar(
+    ops: rt.Namespace, self: rt.Tensor, mask: rt.Tensor, value: rt.Scalar
+) -> Any:
+    rules.representable(value, self.dtype)
+    return ops.masked_fill.Tensor(self, mask, value)
+
+
+OPS.append(
+    rt.Op(
+        "aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
+        compose=compose_masked_fill_scalar,
+        variants=["inplace"],
     )
 )
 

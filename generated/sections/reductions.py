@@ -5,16 +5,309 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from aten_xla import rules
+from aten_xla import kernels, rules
 from aten_xla import runtime as rt
+from aten_xla.runtime import ops
 
 OPS: list[rt.Op] = []
 
 
-# --- aten::amax [5314c2a87a]
-def infer_amax(self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> rt.Spec:
+# --- aten::sum.dim_IntList [306eb7f979]
+def infer_sum_dim_intlist(
+    self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: rt.DType | None
+) -> rt.Spec:
     axes = rules.reduced_axes(self, dim)
-    rules.not_empty(self, axes)
+    return rt.spec(rules.reduced(self, axes, keepdim), rules.accumulated(self, dtype))
+
+
+def lower_sum_dim_intlist(
+    result: rt.Spec,
+    self: rt.Tensor,
+    dim: tuple[int, ...] | None,
+    keepdim: bool,
+    dtype: rt.DType | None,
+) -> rt.Array:
+    axes = rules.reduced_axes(self, dim)
+    self = rules.cast_through(self, to=result.dtype)
+    return rt.conform(jnp.sum(self, axes, keepdims=keepdim), result)
+
+
+def pad_sum_dim_intlist(
+    result: Any, self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: rt.DType | None
+) -> Any:
+    axes = rules.reduced_axes(self, dim)
+    self = rules.masked_for_reduction(self, along=axes)
+    return [self, dim, keepdim, dtype]
+
+
+OPS.append(
+    rt.Op(
+        "aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+        infer=infer_sum_dim_intlist,
+        lower=lower_sum_dim_intlist,
+        dynamic=pad_sum_dim_intlist,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::sum [f36ffb86aa]
+def compose_sum(ops: rt.Namespace, self: rt.Tensor, dtype: rt.DType | None) -> Any:
+    return ops.sum.dim_IntList(self, None, dtype=dtype)
+
+
+OPS.append(
+    rt.Op(
+        "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+        compose=compose_sum,
+    )
+)
+
+
+# --- aten::nansum [89ad21f066]
+def compose_nansum(
+    ops: rt.Namespace,
+    self: rt.Tensor,
+    dim: tuple[int, ...] | None,
+    keepdim: bool,
+    dtype: rt.DType | None,
+) -> Any:
+    return ops.sum.dim_IntList(ops.masked_fill(self, ops.isnan(self), 0), dim, keepdim, dtype=dtype)
+
+
+OPS.append(
+    rt.Op(
+        "aten::nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+        compose=compose_nansum,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::mean.dim [841e2a189c]
+def infer_mean_dim(
+    self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: rt.DType | None
+) -> rt.Spec:
+    axes = rules.reduced_axes(self, dim)
+    return rt.spec(
+        rules.reduced(self, axes, keepdim),
+        rules.supported(rules.given_or(dtype, self), "float complex"),
+    )
+
+
+def compose_mean_dim(
+    ops: rt.Namespace,
+    self: rt.Tensor,
+    dim: tuple[int, ...] | None,
+    keepdim: bool,
+    dtype: rt.DType | None,
+) -> Any:
+    result = rt.Outcome(rules.supported(rules.given_or(dtype, self), "float complex"))
+    axes = rules.reduced_axes(self, dim)
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.converted(ops.div(ops.sum(self, axes, keepdim), rules.extent(self, axes)), result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+        infer=infer_mean_dim,
+        compose=compose_mean_dim,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::mean [4a21e56038]
+def compose_mean(ops: rt.Namespace, self: rt.Tensor, dtype: rt.DType | None) -> Any:
+    return ops.mean.dim(self, None, dtype=dtype)
+
+
+OPS.append(
+    rt.Op(
+        "aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+        compose=compose_mean,
+    )
+)
+
+
+# --- aten::prod.dim_int [80279cd114]
+def infer_prod_dim_int(self: rt.Tensor, dim: int, keepdim: bool, dtype: rt.DType | None) -> rt.Spec:
+    axes = rules.reduced_axes(self, dim)
+    return rt.spec(rules.reduced(self, axes, keepdim), rules.accumulated(self, dtype))
+
+
+def lower_prod_dim_int(
+    result: rt.Spec, self: rt.Tensor, dim: int, keepdim: bool, dtype: rt.DType | None
+) -> rt.Array:
+    axes = rules.reduced_axes(self, dim)
+    self = rules.cast_through(self, to=result.dtype)
+    return rt.conform(jnp.prod(self, axes, keepdims=keepdim), result)
+
+
+def pad_prod_dim_int(
+    result: Any, self: rt.Tensor, dim: int, keepdim: bool, dtype: rt.DType | None
+) -> Any:
+    axes = rules.reduced_axes(self, dim)
+    self = rules.masked_for_reduction(self, along=axes, fill=1)
+    return [self, dim, keepdim, dtype]
+
+
+OPS.append(
+    rt.Op(
+        "aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+        infer=infer_prod_dim_int,
+        lower=lower_prod_dim_int,
+        dynamic=pad_prod_dim_int,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::prod [d28a61f6fa]
+def compose_prod(ops: rt.Namespace, self: rt.Tensor, dtype: rt.DType | None) -> Any:
+    return ops.prod.dim_int(ops.reshape(self, [-1]), 0, dtype=dtype)
+
+
+OPS.append(
+    rt.Op(
+        "aten::prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+        compose=compose_prod,
+    )
+)
+
+
+# --- aten::var_mean.correction [d32c341727]
+def infer_var_mean_correction(
+    self: rt.Tensor, dim: tuple[int, ...] | None, correction: rt.Scalar | None, keepdim: bool
+) -> Any:
+    axes = rules.reduced_axes(self, dim)
+    freedom = rules.larger(rules.extent(self, axes) - (1 if correction is None else correction), 0)
+    return rt.specs(
+        rules.reduced(self, axes, keepdim),
+        (rules.real_of(rules.supported(self, "float complex")), self.dtype),
+    )
+
+
+def compose_var_mean_correction(
+    ops: rt.Namespace,
+    self: rt.Tensor,
+    dim: tuple[int, ...] | None,
+    correction: rt.Scalar | None,
+    keepdim: bool,
+) -> Any:
+    axes = rules.reduced_axes(self, dim)
+    freedom = rules.larger(rules.extent(self, axes) - (1 if correction is None else correction), 0)
+    result = rt.Outcome((rules.real_of(rules.supported(self, "float complex")), self.dtype))
+    self = rules.cast(self, to=rules.opmath(self))
+    centre = ops.mean(self, axes, True)
+    offsets = ops.sub(self, centre)
+    squares = ops.pow(ops.abs(offsets) if rules.is_complex(self) else offsets, 2)
+    spread = ops.div(ops.sum(squares, axes, keepdim), freedom)
+    return rt.converted((spread, ops.reshape(centre, spread.shape)), result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::var_mean.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False) -> (Tensor, Tensor)",
+        infer=infer_var_mean_correction,
+        compose=compose_var_mean_correction,
+    )
+)
+
+
+# --- aten::var.correction [1b8b89d98a]
+def infer_var_correction(
+    self: rt.Tensor, dim: tuple[int, ...] | None, correction: rt.Scalar | None, keepdim: bool
+) -> rt.Spec:
+    axes = rules.reduced_axes(self, dim)
+    return rt.spec(
+        rules.reduced(self, axes, keepdim), rules.real_of(rules.supported(self, "float complex"))
+    )
+
+
+def compose_var_correction(
+    ops: rt.Namespace,
+    self: rt.Tensor,
+    dim: tuple[int, ...] | None,
+    correction: rt.Scalar | None,
+    keepdim: bool,
+) -> Any:
+    result = rt.Outcome(rules.real_of(rules.supported(self, "float complex")))
+    return rt.converted(
+        ops.var_mean.correction(self, dim, correction=correction, keepdim=keepdim)[0], result
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::var.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False) -> Tensor",
+        infer=infer_var_correction,
+        compose=compose_var_correction,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::var.dim [d5bd9a62ba]
+def compose_var_dim(
+    ops: rt.Namespace, self: rt.Tensor, dim: tuple[int, ...] | None, unbiased: bool, keepdim: bool
+) -> Any:
+    return ops.var.correction(self, dim, correction=int(unbiased), keepdim=keepdim)
+
+
+OPS.append(
+    rt.Op(
+        "aten::var.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> Tensor",
+        compose=compose_var_dim,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::std.correction [07d265a079]
+def infer_std_correction(
+    self: rt.Tensor, dim: tuple[int, ...] | None, correction: rt.Scalar | None, keepdim: bool
+) -> rt.Spec:
+    axes = rules.reduced_axes(self, dim)
+    return rt.spec(
+        rules.reduced(self, axes, keepdim), rules.real_of(rules.supported(self, "float complex"))
+    )
+
+
+def compose_std_correction(
+    ops: rt.Namespace,
+    self: rt.Tensor,
+    dim: tuple[int, ...] | None,
+    correction: rt.Scalar | None,
+    keepdim: bool,
+) -> Any:
+    result = rt.Outcome(rules.real_of(rules.supported(self, "float complex")))
+    self = rules.cast(self, to=rules.opmath(self))
+    spread = ops.var.correction(self, dim, correction=correction, keepdim=keepdim)
+    flat = ops.eq(spread, 0)
+    return rt.converted(
+        ops.masked_fill(ops.sqrt(ops.masked_fill(spread, flat, 1)), flat, 0), result
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::std.correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False) -> Tensor",
+        infer=infer_std_correction,
+        compose=compose_std_correction,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::amax [ec14b50726]
+def infer_amax(self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> rt.Spec:
+    rt.require(
+        rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
+    )
+    axes = rules.reduced_axes(self, dim)
+    rules.not_empty(self, axes, whole=dim is None or dim == ())
     return rt.spec(rules.reduced(self, axes, keepdim), self.dtype)
 
 
@@ -25,7 +318,7 @@ def lower_amax(result: rt.Spec, self: rt.Tensor, dim: tuple[int, ...], keepdim: 
 
 def pad_amax(result: Any, self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> Any:
     axes = rules.reduced_axes(self, dim)
-    self = rules.masked(self, along=axes, fill=rules.lowest)
+    self = rules.masked_for_reduction(self, along=axes, fill=rules.lowest)
     return [self, dim, keepdim]
 
 
@@ -35,6 +328,382 @@ OPS.append(
         infer=infer_amax,
         lower=lower_amax,
         dynamic=pad_amax,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::amin [7a303b334c]
+def infer_amin(self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> rt.Spec:
+    rt.require(
+        rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
+    )
+    axes = rules.reduced_axes(self, dim)
+    rules.not_empty(self, axes, whole=dim is None or dim == ())
+    return rt.spec(rules.reduced(self, axes, keepdim), self.dtype)
+
+
+def lower_amin(result: rt.Spec, self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> rt.Array:
+    axes = rules.reduced_axes(self, dim)
+    return rt.conform(jnp.min(self, axes, keepdims=keepdim), result)
+
+
+def pad_amin(result: Any, self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> Any:
+    axes = rules.reduced_axes(self, dim)
+    self = rules.masked_for_reduction(self, along=axes, fill=rules.highest)
+    return [self, dim, keepdim]
+
+
+OPS.append(
+    rt.Op(
+        "aten::amin(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
+        infer=infer_amin,
+        lower=lower_amin,
+        dynamic=pad_amin,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::max [a48b071988]
+def compose_max(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    return ops.amax(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::max(Tensor self) -> Tensor",
+        compose=compose_max,
+    )
+)
+
+
+# --- aten::min [aa48031be5]
+def compose_min(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    return ops.amin(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::min(Tensor self) -> Tensor",
+        compose=compose_min,
+    )
+)
+
+
+# --- aten::max.dim [e7c4b975ca]
+def infer_max_dim(self: rt.Tensor, dim: int, keepdim: bool) -> Any:
+    rt.require(
+        rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
+    )
+    axes = rules.axes_of(self, dim)
+    rules.not_empty(self, axes)
+    return rt.specs(rules.reduced(self, axes, keepdim), (self.dtype, jnp.int64))
+
+
+def lower_max_dim(result: Any, self: rt.Tensor, dim: int, keepdim: bool) -> rt.Array:
+    axes = rules.axes_of(self, dim)
+    axis = rules.axis_of(self, dim)
+    return rt.conform(
+        kernels.picked(self, kernels.first_extreme(self, axes, largest=True), axis, keepdim), result
+    )
+
+
+def pad_max_dim(result: Any, self: rt.Tensor, dim: int, keepdim: bool) -> Any:
+    axes = rules.axes_of(self, dim)
+    self = rules.masked(self, along=axes, fill=rules.lowest)
+    return [self, dim, keepdim]
+
+
+OPS.append(
+    rt.Op(
+        "aten::max.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+        infer=infer_max_dim,
+        lower=lower_max_dim,
+        dynamic=pad_max_dim,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::min.dim [7108e8dca0]
+def infer_min_dim(self: rt.Tensor, dim: int, keepdim: bool) -> Any:
+    rt.require(
+        rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
+    )
+    axes = rules.axes_of(self, dim)
+    rules.not_empty(self, axes)
+    return rt.specs(rules.reduced(self, axes, keepdim), (self.dtype, jnp.int64))
+
+
+def lower_min_dim(result: Any, self: rt.Tensor, dim: int, keepdim: bool) -> rt.Array:
+    axes = rules.axes_of(self, dim)
+    axis = rules.axis_of(self, dim)
+    return rt.conform(
+        kernels.picked(self, kernels.first_extreme(self, axes, largest=False), axis, keepdim),
+        result,
+    )
+
+
+def pad_min_dim(result: Any, self: rt.Tensor, dim: int, keepdim: bool) -> Any:
+    axes = rules.axes_of(self, dim)
+    self = rules.masked(self, along=axes, fill=rules.highest)
+    return [self, dim, keepdim]
+
+
+OPS.append(
+    rt.Op(
+        "aten::min.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+        infer=infer_min_dim,
+        lower=lower_min_dim,
+        dynamic=pad_min_dim,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::argmax [ae9b98de95]
+def infer_argmax(self: rt.Tensor, dim: int | None, keepdim: bool) -> rt.Spec:
+    rt.require(
+        rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
+    )
+    axes = rules.reduced_axes(self, dim)
+    rules.not_empty(self, axes, whole=dim is None or dim == ())
+    rt.require(rules.supported(self, "int float"), 'expected supported(self, "int float")')
+    return rt.spec(rules.reduced(self, axes, keepdim), jnp.int64)
+
+
+def compose_argmax(ops: rt.Namespace, self: rt.Tensor, dim: int | None, keepdim: bool) -> Any:
+    result = rt.Outcome(jnp.int64)
+    axes = rules.reduced_axes(self, dim)
+    return rt.converted(
+        ops.reshape(
+            ops.max.dim(self if dim is not None else ops.reshape(self, [-1]), dim or 0)[1],
+            rules.reduced(self, axes, keepdim),
+        ),
+        result,
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+        infer=infer_argmax,
+        compose=compose_argmax,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::argmin [863dd01058]
+def infer_argmin(self: rt.Tensor, dim: int | None, keepdim: bool) -> rt.Spec:
+    rt.require(
+        rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
+    )
+    axes = rules.reduced_axes(self, dim)
+    rules.not_empty(self, axes, whole=dim is None or dim == ())
+    rt.require(rules.supported(self, "int float"), 'expected supported(self, "int float")')
+    return rt.spec(rules.reduced(self, axes, keepdim), jnp.int64)
+
+
+def compose_argmin(ops: rt.Namespace, self: rt.Tensor, dim: int | None, keepdim: bool) -> Any:
+    result = rt.Outcome(jnp.int64)
+    axes = rules.reduced_axes(self, dim)
+    return rt.converted(
+        ops.reshape(
+            ops.min.dim(self if dim is not None else ops.reshape(self, [-1]), dim or 0)[1],
+            rules.reduced(self, axes, keepdim),
+        ),
+        result,
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+        infer=infer_argmin,
+        compose=compose_argmin,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::any.dims [33610f3fe1]
+def infer_any_dims(self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool) -> rt.Spec:
+    axes = rules.reduced_axes(self, None) if dim is None else rules.axes_of(self, dim)
+    return rt.spec(
+        rules.reduced(self, axes, keepdim), jnp.uint8 if self.dtype == jnp.uint8 else jnp.bool_
+    )
+
+
+def lower_any_dims(
+    result: rt.Spec, self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool
+) -> rt.Array:
+    axes = rules.reduced_axes(self, None) if dim is None else rules.axes_of(self, dim)
+    self = rules.cast(self, to=jnp.bool_)
+    return rt.conform(jnp.any(self, axes, keepdims=keepdim), result)
+
+
+def pad_any_dims(result: Any, self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
+    axes = rules.reduced_axes(self, None) if dim is None else rules.axes_of(self, dim)
+    self = rules.masked_for_reduction(self, along=axes, fill=False)
+    return [self, dim, keepdim]
+
+
+OPS.append(
+    rt.Op(
+        "aten::any.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
+        infer=infer_any_dims,
+        lower=lower_any_dims,
+        dynamic=pad_any_dims,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::any.dim [7467ba7a4a]
+def compose_any_dim(ops: rt.Namespace, self: rt.Tensor, dim: int, keepdim: bool) -> Any:
+    return ops.any.dims(self, [dim], keepdim)
+
+
+OPS.append(
+    rt.Op(
+        "aten::any.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+        compose=compose_any_dim,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::any [d7f42ba553]
+def compose_any(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    return ops.any.dims(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::any(Tensor self) -> Tensor",
+        compose=compose_any,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::all.dims [87020668cd]
+def infer_all_dims(self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool) -> rt.Spec:
+    axes = rules.reduced_axes(self, None) if dim is None else rules.axes_of(self, dim)
+    return rt.spec(
+        rules.reduced(self, axes, keepdim), jnp.uint8 if self.dtype == jnp.uint8 else jnp.bool_
+    )
+
+
+def lower_all_dims(
+    result: rt.Spec, self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool
+) -> rt.Array:
+    axes = rules.reduced_axes(self, None) if dim is None else rules.axes_of(self, dim)
+    self = rules.cast(self, to=jnp.bool_)
+    return rt.conform(jnp.all(self, axes, keepdims=keepdim), result)
+
+
+def pad_all_dims(result: Any, self: rt.Tensor, dim: tuple[int, ...] | None, keepdim: bool) -> Any:
+    axes = rules.reduced_axes(self, None) if dim is None else rules.axes_of(self, dim)
+    self = rules.masked_for_reduction(self, along=axes, fill=True)
+    return [self, dim, keepdim]
+
+
+OPS.append(
+    rt.Op(
+        "aten::all.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
+        infer=infer_all_dims,
+        lower=lower_all_dims,
+        dynamic=pad_all_dims,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::all.dim [4a0acf8357]
+def compose_all_dim(ops: rt.Namespace, self: rt.Tensor, dim: int, keepdim: bool) -> Any:
+    return ops.all.dims(self, [dim], keepdim)
+
+
+OPS.append(
+    rt.Op(
+        "aten::all.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+        compose=compose_all_dim,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::all [35ad7086b7]
+def compose_all(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    return ops.all.dims(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::all(Tensor self) -> Tensor",
+        compose=compose_all,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::count_nonzero.dim_IntList [eb38b26cf4]
+def compose_count_nonzero_dim_intlist(
+    ops: rt.Namespace, self: rt.Tensor, dim: tuple[int, ...]
+) -> Any:
+    return ops.sum(ops.ne(self, 0), dim)
+
+
+OPS.append(
+    rt.Op(
+        "aten::count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor",
+        compose=compose_count_nonzero_dim_intlist,
+    )
+)
+
+
+# --- aten::count_nonzero [137fe30ba6]
+def compose_count_nonzero(ops: rt.Namespace, self: rt.Tensor, dim: int | None) -> Any:
+    return ops.sum(ops.ne(self, 0), None if dim is None else [dim])
+
+
+OPS.append(
+    rt.Op(
+        "aten::count_nonzero(Tensor self, int? dim=None) -> Tensor",
+        compose=compose_count_nonzero,
+    )
+)
+
+
+# --- aten::logsumexp [b9df9fdc17]
+def infer_logsumexp(self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> rt.Spec:
+    axes = rules.reduced_axes(self, dim)
+    return rt.spec(rules.reduced(self, axes, keepdim), rules.floating(self))
+
+
+def lower_logsumexp(
+    result: rt.Spec, self: rt.Tensor, dim: tuple[int, ...], keepdim: bool
+) -> rt.Array:
+    axes = rules.reduced_axes(self, dim)
+    self = rules.cast(self, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.log_sum_exp(self, axes).reshape(result.shape), result)
+
+
+def pad_logsumexp(result: Any, self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> Any:
+    axes = rules.reduced_axes(self, dim)
+    self = rules.masked(self, along=axes, fill=rules.lowest)
+    return [self, dim, keepdim]
+
+
+OPS.append(
+    rt.Op(
+        "aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+        infer=infer_logsumexp,
+        lower=lower_logsumexp,
+        dynamic=pad_logsumexp,
         variants=["out"],
     )
 )

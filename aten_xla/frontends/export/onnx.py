@@ -125,10 +125,14 @@ def _refuse_untranslatable(program: torch.export.ExportedProgram) -> None:
     for node in calls_in(module):
         operands = leaves([value_of(each) for each in node.all_input_nodes])
         is_complex = any(isinstance(each, torch.Tensor) and each.is_complex() for each in operands)
-        reason = onnx_table.refusal(node.target, *torch.fx.node.map_arg((node.args, node.kwargs), value_of))
+        reason = onnx_table.refusal(
+            node.target, *torch.fx.node.map_arg((node.args, node.kwargs), value_of)
+        )
         if reason and private.own_onnx_translation(node.target, OPSET, is_complex) is None:
             name = node.target.name() if hasattr(node.target, "name") else str(node.target)
-            obstacles.append(Obstacle(name, f"torch has no translation, and {reason}", _origin(node)))
+            obstacles.append(
+                Obstacle(name, f"torch has no translation, and {reason}", _origin(node))
+            )
     if obstacles:
         advice = (
             "Give each a manifest entry with an `onnx` field "

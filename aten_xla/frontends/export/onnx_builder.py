@@ -108,7 +108,9 @@ class Builder:
     def call(self, op_type: str, /, *inputs: Any, **attributes: Any) -> Any:
         schema = onnx.defs.get_schema(op_type, OPSET)
         constraints = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
-        variables = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(inputs))]
+        variables = [
+            schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(inputs))
+        ]
         converted = list(inputs)
         for variable in dict.fromkeys(variables):
             places = [i for i, v in enumerate(variables) if v == variable and inputs[i] is not None]

@@ -89,7 +89,9 @@ class Application:
 
         arguments = map(operand, self._op.signature.parameters, self._bound, self._outline)
         assert self._op.onnx is not None
-        values, results = leaves(self._op.onnx(builder, self.result, *arguments)), leaves(self.result)
+        values, results = leaves(self._op.onnx(builder, self.result, *arguments)), leaves(
+            self.result
+        )
         if any(value is None for value in values):
             raise DoesNotApply("its `onnx` field gives None for these arguments")
         if len(values) != len(results):

@@ -1,0 +1,60 @@
+"""Activations and the softmax family."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import lax
+
+from aten_xla._core.tensors import Array
+
+_GELU_SCALE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
+
+
+def below_zero(tensor: Array) -> Array:
+    """The tensor with 0 for positive elements, so that an unused branch cannot overflow."""
+    return jnp.where(tensor > 0, 0, tensor)
+
+
+def gelu_gate(tensor: Array, approximate: str) -> Array:
+    if approximate == "tanh":
+        return 0.5 * (1 + jnp.tanh(_GELU_SCALE * (tensor + _GELU_CUBE * tensor**3)))
+    return 0.5 * (1 + lax.erf(tensor * math.sqrt(0.5)))
+
+
+def gelu_slope(tensor: Array, approximate: str) -> Array:
+    gate = gelu_gate(tensor, approximate)
+    if approximate == "tanh":
+        density = 2 * gate * (1 - gate) * _GELU_SCALE * (1 + 3 * _GELU_CUBE * tensor**2)
+    else:
+        density = jnp.exp(-0.5 * tensor**2) / math.sqrt(2 * math.pi)
+    return gate + tensor * density
+
+
+def _peak(tensor: Array, axes: Sequence[int]) -> Array:
+    return lax.stop_gradient(jnp.max(tensor.real, axes, keepdims=True, initial=-math.inf))
+
+
+def normalised_exp(tensor: Array, axes: Sequence[int], empty_rows: float | None = None) -> Array:
+    """Softmax. A row of nothing but -inf gives NaN, or ``empty_rows`` if that is given."""
+    peak = _peak(tensor, axes)
+    is_empty = peak == -math.inf
+    weights = jnp.exp(tensor - (peak if empty_rows is None else jnp.where(is_empty, 0, peak)))
+    total = weights.sum(axes, keepdims=True)
+    if empty_rows is None:
+        return weights / total
+    return jnp.where(is_empty, empty_rows, weights / jnp.where(is_empty, 1, total))
+
+
+def log_normalised_exp(tensor: Array, axes: Sequence[int]) -> Array:
+    shifted = tensor - _peak(tensor, axes)
+    return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
+
+
+def log_sum_exp(tensor: Array, axes: Sequence[int]) -> Array:
+    """Keeps the reduced axes."""
+    peak = _peak(tensor, axes)
+    peak = jnp.where(jnp.isinf(peak), 0, peak)
+    return jnp.log(jnp.exp(tensor - peak).sum(axes, keepdims=True)) + peak

@@ -1,0 +1,166 @@
+"""Elementwise arithmetic where XLA's own op differs from torch's."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from aten_xla._core.dtypes import convert
+from aten_xla._core.tensors import Array
+from aten_xla.rules.dtypes import is_bool, is_complex, is_integral
+
+
+def _is_literal(value: Any, *candidates: float) -> bool:
+    return isinstance(value, int | float) and value in candidates
+
+
+def scaled(tensor: Array, factor: Any) -> Array:
+    return tensor if _is_literal(factor, 1) else tensor * convert(factor, tensor.dtype)
+
+
+def quotient(dividend: Array, divisor: Array) -> Array:
+    """A true division. XLA would multiply by the reciprocal, making 49 / 49 less than 1."""
+    shape = jnp.broadcast_shapes(dividend.shape, divisor.shape)
+    if is_complex(divisor):
+        return dividend / divisor
+    # Tied to the dividend, the divisor is no constant. A NaN dividend gives NaN either way.
+    return dividend / jnp.where(dividend != dividend, dividend, jnp.broadcast_to(divisor, shape))
+
+
+def rounded_quotient(dividend: Array, divisor: Array, mode: str | None) -> Array:
+    if mode is None:
+        return quotient(dividend, divisor)
+    dividend, divisor = jnp.broadcast_arrays(dividend, divisor)
+    if is_integral(dividend):
+        return dividend // divisor if mode == "floor" else lax.div(dividend, divisor)
+    if mode == "trunc":
+        return jnp.trunc(quotient(dividend, divisor))
+    floored = jnp.where(divisor == 0, dividend / divisor, jnp.floor_divide(dividend, divisor))
+    return lax.stop_gradient(floored)
+
+
+def power(base: Array, exponent: Any) -> Array:
+    if is_bool(base):
+        return base | (exponent == 0)
+    if _is_literal(exponent, 0, 1, 2, 3) or (
+        _is_literal(exponent, -1, -2) and not is_integral(base)
+    ):
+        return lax.integer_pow(base, int(exponent))
+    if _is_literal(exponent, 0.5, -0.5):
+        return jnp.sqrt(base) if exponent > 0 else lax.rsqrt(base)
+    base, exponent = jnp.broadcast_arrays(base, convert(exponent, base.dtype))
+    return _integer_power(base, exponent) if is_integral(base) else lax.pow(base, exponent)
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    """By squaring, over every bit of the exponent: JAX looks at the lowest six."""
+
+    def step(_: Any, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        total, square, bits = state
+        return jnp.where(bits & 1, total * square, total), square * square, bits >> 1
+
+    start = (jnp.ones_like(base), base, exponent)
+    total = lax.fori_loop(0, 8 * base.dtype.itemsize, step, start)[0]
+    return jnp.where((exponent < 0) & (jnp.abs(base) != 1), 0, total)
+
+
+def power_slope(grad: Array, base: Array, exponent: Any) -> Array:
+    base = convert(base, grad.dtype)
+    return jnp.where(exponent == 0, 0, grad * jnp.conj(exponent * power(base, exponent - 1)))
+
+
+def power_growth(grad: Array, base: Array, exponent: Array, result: Array) -> Array:
+    flat = (base == 0) & (jnp.real(exponent) >= 0) & (jnp.imag(exponent) == 0)
+    return grad * jnp.where(flat, 0, jnp.conj(result * jnp.log(convert(base, grad.dtype))))
+
+
+def logarithm(tensor: Array, base: int) -> Array:
+    """Exact at the powers of the base, where callers floor it."""
+    rough = jnp.log(tensor) * (1 / math.log(base))
+    if is_complex(tensor):
+        return rough
+    whole = jnp.round(rough)
+    return jnp.where(jnp.power(float(base), whole) == tensor, whole, rough)
+
+
+def hyperbolic(tensor: Array, odd: bool) -> Array:
+    """sinh or cosh. XLA's lose digits on large arguments."""
+    small = jnp.sinh(tensor) if odd else jnp.cosh(tensor)
+    if is_complex(tensor):
+        return small
+    is_large = jnp.abs(tensor) > 20
+    root = jnp.exp(jnp.where(is_large, jnp.abs(tensor), 0) / 2)
+    return jnp.where(is_large, (jnp.sign(tensor) if odd else 1) * (root / 2) * root, small)
+
+
+def signum(tensor: Array) -> Array:
+    if is_bool(tensor):
+        return tensor
+    if is_complex(tensor):
+        is_zero = tensor == 0
+        return jnp.where(is_zero, 0, tensor / jnp.abs(jnp.where(is_zero, 1, tensor)))
+    return (tensor > 0).astype(tensor.dtype) - (tensor < 0).astype(tensor.dtype)
+
+
+def round_to(tensor: Array, decimals: int) -> Array:
+    if decimals == 0:
+        return jnp.round(tensor)
+    scale = convert(10.0 ** abs(decimals), tensor.dtype)
+    if decimals < 0:
+        return jnp.round(quotient(tensor, scale)) * scale
+    return quotient(jnp.round(tensor * scale), scale)
+
+
+def split_exponent(tensor: Array) -> tuple[Array, Array]:
+    mantissa, exponent = jnp.frexp(tensor)
+    return mantissa, jnp.where(jnp.isfinite(tensor), exponent, 0)
+
+
+def interpolate_linearly(start: Array, end: Array, weight: Array) -> Array:
+    """Measured from the nearer end, so that weights of 0 and 1 are exact."""
+    gap = end - start
+    return jnp.where(jnp.abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
+
+
+def tie_share(grad: Array, own: Array, other: Array) -> Array:
+    """The gradient that ``own`` gets from a maximum. A tie splits it, and NaN takes it whole."""
+    return jnp.where(own < other, 0, jnp.where(own == other, grad / 2, grad))
+
+
+def clamped(tensor: Array, low: Array | None, high: Array | None) -> Array:
+    tensor = tensor if low is None else jnp.maximum(tensor, low)
+    return tensor if high is None else jnp.minimum(tensor, high)
+
+
+def clamp_gradients(grad: Array, tensor: Array, low: Any, high: Any) -> tuple[Array, Array, Array]:
+    floor, ceiling = -math.inf if low is None else low, math.inf if high is None else high
+    return (
+        jnp.where((tensor >= floor) & (tensor <= ceiling), grad, 0),
+        jnp.where((tensor < floor) & (floor < ceiling), grad, 0),
+        jnp.where((tensor > ceiling) | (ceiling < floor), grad, 0),
+    )
+
+
+def replace_non_finite(tensor: Array, nan: Any, posinf: Any, neginf: Any) -> Array:
+    if is_integral(tensor):
+        return tensor
+    if is_complex(tensor):
+        parts = (
+            replace_non_finite(part, nan, posinf, neginf) for part in (tensor.real, tensor.imag)
+        )
+        return lax.complex(*parts)
+    limit = float(jnp.finfo(tensor.dtype).max)
+    cases = [jnp.isnan(tensor), tensor == math.inf, tensor == -math.inf]
+    for case, given, default in zip(cases, (nan, posinf, neginf), (0.0, limit, -limit)):
+        tensor = jnp.where(case, convert(default if given is None else given, tensor.dtype), tensor)
+    return tensor
+
+
+def evenly_spaced(start: Any, step: Any, result: Any) -> Array:
+    """``arange``'s values, each worked out in full precision."""
+    kind = int if is_integral(result.dtype) else float
+    steps = convert(jnp.arange(result.shape[0]), kind)
+    return convert(start, kind) + convert(step, kind) * steps

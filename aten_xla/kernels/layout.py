@@ -1,0 +1,81 @@
+"""Moving elements without computing on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from aten_xla._core.dtypes import convert
+from aten_xla._core.sizes import Dim, identical
+from aten_xla._core.tensors import Array, fit, positions
+from aten_xla.rules.dtypes import is_bool, is_complex, real_of
+
+
+def reinterpreted(tensor: Array, result: Any) -> Array:
+    """The same bytes as another dtype."""
+    if is_complex(tensor):
+        tensor = jnp.stack([tensor.real, tensor.imag], -1)
+    target = jnp.dtype(jnp.uint8) if is_bool(result.dtype) else real_of(result.dtype)
+    flat = (convert(tensor, jnp.uint8) if is_bool(tensor) else tensor).reshape(-1)
+    if (ratio := target.itemsize // flat.dtype.itemsize) > 1:
+        flat = flat.reshape(flat.size // ratio, ratio)
+    flat = lax.bitcast_convert_type(flat, target)
+    if not is_complex(result.dtype):
+        return flat.reshape(result.shape)
+    parts = flat.reshape(*result.shape, 2)
+    return lax.complex(parts[..., 0], parts[..., 1])
+
+
+def sliding_windows(tensor: Array, axis: int, size: int, step: int) -> Array:
+    if not tensor.ndim:
+        return jnp.broadcast_to(tensor, (size,))
+    shape = ((tensor.shape[axis] - size) // step + 1, size)
+    sources = positions(shape, 0) * step + positions(shape, 1)
+    return jnp.moveaxis(jnp.take(tensor, sources, axis, mode="clip"), axis + 1, -1)
+
+
+def _addresses(size: Sequence[Dim], stride: Sequence[Dim], offset: Dim | None) -> Array:
+    steps = (positions(size, axis) * step for axis, step in enumerate(stride))
+    return jnp.broadcast_to(sum(steps, offset or 0), size)
+
+
+def strided_read(tensor: Array, size: Sequence[Dim], stride: Sequence[Dim], offset: Dim) -> Array:
+    """``as_strided`` over the tensor's elements in row-major order."""
+    if identical(math.prod(size), 0):
+        return jnp.zeros(size, tensor.dtype)
+    return jnp.take(tensor.reshape(-1), _addresses(size, stride, offset), mode="clip")
+
+
+def strided_write(tensor: Array, source: Array, stride: Sequence[Dim], offset: Dim) -> Array:
+    flat = tensor.reshape(-1).at[_addresses(source.shape, stride, offset)].set(source)
+    return flat.reshape(tensor.shape)
+
+
+def leading_elements(tensor: Array, shape: Sequence[Dim]) -> Array:
+    return fit(tensor.reshape(-1), (math.prod(shape),)).reshape(shape)
+
+
+def pad_with_constant(tensor: Array, pad: Sequence[Dim], value: Any) -> Array:
+    edges = [(before, after, 0) for before, after in zip(pad[::2], pad[1::2])]
+    edges += [(0, 0, 0)] * (tensor.ndim - len(edges))
+    return lax.pad(tensor, convert(value, tensor.dtype), edges[::-1])
+
+
+def write_window(tensor: Array, source: Array, axis: int, span: Any) -> Array:
+    if span.step == 1 or identical(span.length, 0):
+        return lax.dynamic_update_slice_in_dim(tensor, source, span.first, axis)
+    edges = [(0, 0, 0)] * tensor.ndim
+    edges[axis] = (span.first, tensor.shape[axis] - span.stop, span.step - 1)
+    inside = lax.pad(jnp.ones(source.shape, bool), False, edges)
+    return jnp.where(inside, lax.pad(source, jnp.zeros((), source.dtype), edges), tensor)
+
+
+def write_diagonal(tensor: Array, source: Array, offset: int, dim1: int, dim2: int) -> Array:
+    moved = jnp.moveaxis(tensor, (dim1, dim2), (-2, -1))
+    steps = jnp.arange(source.shape[-1])
+    moved = moved.at[..., steps - min(offset, 0), steps + max(offset, 0)].set(source)
+    return jnp.moveaxis(moved, (-2, -1), (dim1, dim2))

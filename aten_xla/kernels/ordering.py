@@ -1,0 +1,167 @@
+"""Scans, sorts and order statistics. In torch's order NaN is the largest value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from aten_xla._core.dtypes import convert
+from aten_xla._core.sizes import Size, identical, min_of
+from aten_xla._core.tensors import Array, Spec, Tensor, data_of, fit, positions, with_shape
+from aten_xla.rules.dtypes import is_bool, is_complex, is_floating, lowest
+
+
+def on_axis(function: Callable[..., Any], tensor: Array, axis: int, **options: Any) -> Any:
+    """Apply a function along an axis. A 0-d tensor counts as a vector of one element."""
+    if tensor.ndim:
+        return function(tensor, axis, **options)
+    return jax.tree.map(lambda each: fit(each, (1,))[0], function(tensor[None], 0, **options))
+
+
+def prefix_sum(tensor: Array, axis: int) -> Array:
+    return lax.cumsum(convert(tensor, jnp.int32) if is_bool(tensor) else tensor, axis)
+
+
+def prefix_log_sum_exp(tensor: Array, axis: int) -> Array:
+    return (
+        lax.associative_scan(jnp.logaddexp, tensor, axis=axis)
+        if is_complex(tensor)
+        else lax.cumlogsumexp(tensor, axis)
+    )
+
+
+def _order_key(tensor: Array, descending: bool = False) -> Array:
+    """Integers that ascend in torch's order, or in its reverse. Equal values get equal keys."""
+    key = lax.stop_gradient(tensor)
+    if is_floating(key):
+        integer = jnp.dtype(f"int{8 * key.dtype.itemsize}")
+        bits = lax.bitcast_convert_type(key, integer)
+        magnitude = bits & jnp.iinfo(integer).max
+        key = jnp.where(
+            jnp.isnan(key), jnp.iinfo(integer).max, jnp.where(bits < 0, -magnitude, magnitude)
+        )
+    return ~key if descending else key
+
+
+def _places(tensor: Array, axis: int) -> Array:
+    return lax.broadcasted_iota(jnp.int32, tensor.shape, axis)
+
+
+def _take(tensor: Array, indices: Array, axis: int) -> Array:
+    return jnp.take_along_axis(
+        tensor, indices, axis, mode="promise_in_bounds", wrap_negative_indices=False
+    )
+
+
+def _argsort(tensor: Array, axis: int, descending: bool = False) -> Array:
+    key, places = _order_key(tensor, descending), _places(tensor, axis)
+    if key.dtype.itemsize > 4 or not jax.enable_x64.value:
+        return lax.sort((key, places), axis, is_stable=True, num_keys=1)[1]
+    # XLA sorts one array of plain integers several times faster than a pair.
+    packed = (key.astype(jnp.int64) - (2**31 if key.dtype == jnp.uint32 else 0) << 32) | places
+    return lax.sort(packed, axis, is_stable=False).astype(jnp.int32)
+
+
+def sorted_with_indices(tensor: Array, axis: int, descending: bool) -> tuple[Array, Array]:
+    indices = _argsort(tensor, axis, descending)
+    return _take(tensor, indices, axis), indices
+
+
+def top_elements(tensor: Array, axis: int, k: int, largest: bool) -> tuple[Array, Array]:
+    available = min_of(k, tensor.shape[axis])
+    if is_floating(tensor) and tensor.dtype.itemsize <= 4:
+        # top_k orders floats by their bits, so the sign of a NaN decides which end it is at.
+        key = lax.stop_gradient(convert(tensor, jnp.float32))
+        key = jnp.where(jnp.isnan(key), math.nan, key)
+        key = jnp.moveaxis(key if largest else -key, axis, -1)
+        indices = jnp.moveaxis(lax.top_k(key, available)[1], -1, axis)
+    else:
+        indices = lax.slice_in_dim(_argsort(tensor, axis, largest), 0, available, axis=axis)
+    shape = (*tensor.shape[:axis], k, *tensor.shape[axis + 1 :])
+    return fit(_take(tensor, indices, axis), shape), fit(indices, shape)
+
+
+def first_extreme(tensor: Array, axes: Sequence[int], largest: bool) -> Array:
+    """The first place of the largest or smallest element along one axis, which is kept."""
+    if not axes:
+        return jnp.zeros((), jnp.int32)
+    extreme = (jnp.max if largest else jnp.min)(lax.stop_gradient(tensor), axes, keepdims=True)
+    found = (tensor == extreme) | (tensor != tensor)
+    candidates = jnp.where(found, _places(tensor, axes[0]), jnp.iinfo(jnp.int32).max)
+    return candidates.min(axes, keepdims=True)
+
+
+def picked(tensor: Array, indices: Array, axis: int, keepdim: bool) -> tuple[Array, Array]:
+    """The values at one index along an axis, and the indices."""
+    if not tensor.ndim:
+        return tensor, indices
+    values = _take(tensor, indices, axis)
+    return (values, indices) if keepdim else (values.squeeze(axis), indices.squeeze(axis))
+
+
+def index_of_rank(tensor: Array, axis: int, place: int) -> Array:
+    if not tensor.ndim:
+        return jnp.zeros((), jnp.int32)
+    return lax.index_in_dim(_argsort(tensor, axis), place, axis)
+
+
+def index_of_mode(tensor: Array, axis: int) -> Array:
+    """The last place of the smallest among the most frequent values."""
+    if not tensor.ndim:
+        return jnp.zeros((), jnp.int32)
+    values, indices = sorted_with_indices(lax.stop_gradient(tensor), axis, descending=False)
+    places = _places(tensor, axis)
+    starts = lax.cummax(jnp.where(values != jnp.roll(values, 1, axis), places, 0), axis)
+    return _take(indices, first_extreme(places - starts, [axis], largest=True), axis)
+
+
+def running_extreme(tensor: Array, axis: int, largest: bool) -> tuple[Array, Array]:
+    """cummax or cummin. The latest of equal values wins, and a NaN wins from then on."""
+    key = _order_key(tensor, descending=not largest)
+    key = convert(key, jnp.int32) if is_bool(key) else key
+    key = jnp.where(tensor != tensor, jnp.iinfo(key.dtype).max, key)
+    is_record = key == lax.cummax(key, axis)
+    indices = lax.cummax(jnp.where(is_record, _places(tensor, axis), 0), axis)
+    return _take(tensor, indices, axis), indices
+
+
+def shared_among_equals(grad: Array, tensor: Array, value: Array) -> Array:
+    equal = (tensor == value) | ((tensor != tensor) & (value != value))
+    return jnp.where(equal, grad / equal.sum(), 0)
+
+
+def or_missing(vector: Tensor) -> Tensor:
+    """The vector or, if it is empty, what torch gives as the median of nothing."""
+    if vector.shape[0] != 0:
+        return vector
+    if isinstance(vector, Spec):
+        return Spec((1,), vector.dtype)
+    return jnp.full(1, math.nan if is_floating(vector) else lowest(vector.dtype), vector.dtype)
+
+
+def lexical_order(tensor: Tensor, axis: int) -> Tensor:
+    """The order that sorts the slices along an axis, comparing them element by element."""
+    length = tensor.shape[axis]
+    if isinstance(tensor, Spec):
+        return Spec((length,), jnp.dtype(jnp.int64))
+    width = math.prod(int(size) for other, size in enumerate(tensor.shape) if other != axis)
+    data = data_of(tensor)
+    columns = jnp.moveaxis(data, axis, -1).reshape(width, data.shape[axis])
+    if isinstance(length, Size):
+        columns = jnp.concatenate(
+            [convert(positions(columns.shape, 1) >= length.value, columns.dtype), columns]
+        )
+    order = convert(positions(columns.shape[1:], 0), jnp.int32)
+    if identical(columns.shape[0], 1):
+        order = _argsort(columns[0], 0)
+    else:
+        # Stable sorts from the last column to the first, in a loop so that the program stays small.
+        order = lax.scan(
+            lambda at, column: (at[_argsort(column[at], 0)], None), order, columns, reverse=True
+        )[0]
+    return with_shape(convert(order, int), (length,))

@@ -1,0 +1,110 @@
+"""Gathers and scatters. Their rules have checked the indices, so XLA's clamping never shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from aten_xla._core.dtypes import convert
+from aten_xla._core.sizes import Dim, identical
+from aten_xla._core.tensors import Array, fit, positions
+from aten_xla.rules.dtypes import highest, is_bool, is_integral, lowest
+
+
+def _is_empty(*arrays: Array) -> bool:
+    return any(identical(array.size, 0) for array in arrays)
+
+
+def _subscript(indices: Sequence[Array | None]) -> tuple[Any, ...]:
+    return tuple(slice(None) if index is None else index for index in indices)
+
+
+def read_indexed(tensor: Array, indices: Sequence[Array | None], shape: Sequence[Dim]) -> Array:
+    if _is_empty(tensor):
+        return jnp.zeros(shape, tensor.dtype)
+    return tensor.at[_subscript(indices)].get(mode="clip")
+
+
+def write_indexed(
+    tensor: Array, indices: Sequence[Array | None], values: Array, accumulate: bool
+) -> Array:
+    if _is_empty(tensor, values):
+        return tensor
+    while values.ndim and identical(values.shape[0], 1):
+        values = values[0]
+    return _scatter(tensor, _subscript(indices), values, "sum" if accumulate else None)
+
+
+def gather_along(tensor: Array, axis: int, index: Array) -> Array:
+    if _is_empty(tensor, index):
+        return jnp.zeros(index.shape, tensor.dtype)
+    tensor, places = jnp.atleast_1d(tensor), jnp.atleast_1d(index)
+    tensor = fit(tensor, (*places.shape[:axis], tensor.shape[axis], *places.shape[axis + 1 :]))
+    return jnp.take_along_axis(tensor, places, axis, mode="clip").reshape(index.shape)
+
+
+def take_slices(tensor: Array, axis: int, index: Array) -> Array:
+    tensor = jnp.atleast_1d(tensor)
+    if _is_empty(tensor):
+        return jnp.zeros(
+            (*tensor.shape[:axis], index.size, *tensor.shape[axis + 1 :]), tensor.dtype
+        )
+    return jnp.take(tensor, index.reshape(-1), axis, mode="clip")
+
+
+def scatter_along(
+    tensor: Array,
+    axis: int,
+    index: Array,
+    source: Array,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Array:
+    """Scatter single elements. An index past the end is dropped."""
+    if _is_empty(tensor, index):
+        return tensor
+    target, index, source = jnp.atleast_1d(tensor, index, source)
+    places = [positions(index.shape, other) for other in range(index.ndim)]
+    places[axis] = jnp.minimum(index, target.shape[axis])
+    written = _scatter(target, tuple(places), fit(source, index.shape), reduce, include_self)
+    return written.reshape(tensor.shape)
+
+
+def scatter_slices(
+    tensor: Array,
+    axis: int,
+    index: Array,
+    source: Array,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Array:
+    """Scatter whole slices. An index past the end is dropped."""
+    if _is_empty(tensor, index):
+        return tensor
+    target, index, source = jnp.atleast_1d(tensor, index, source)
+    source = fit(source, (*target.shape[:axis], index.size, *target.shape[axis + 1 :]))
+    places = (*[slice(None)] * axis, jnp.minimum(index, target.shape[axis]))
+    return _scatter(target, places, source, reduce, include_self).reshape(tensor.shape)
+
+
+def _scatter(
+    target: Array, places: Any, source: Array, reduce: str | None, include_self: bool = True
+) -> Array:
+    if reduce is None:
+        return target.at[places].set(source, mode="drop")
+    if is_bool(target):
+        reduce = {"sum": "amax", "prod": "amin"}.get(reduce, reduce)
+        target, source = convert(target, jnp.int32), convert(source, jnp.int32)
+    if not include_self:
+        identity = lowest if reduce == "amax" else highest if reduce == "amin" else None
+        start = identity(target.dtype) if identity else int(reduce == "prod")
+        target = target.at[places].set(start, mode="drop")
+    method = {"prod": "multiply", "amax": "max", "amin": "min"}.get(reduce, "add")
+    result = getattr(target.at[places], method)(source, mode="drop")
+    if reduce != "mean":
+        return result
+    counts = jnp.full(target.shape, int(include_self), jnp.int32).at[places].add(1, mode="drop")
+    counts = convert(jnp.maximum(counts, 1), target.dtype)
+    return result // counts if is_integral(target) else result / counts

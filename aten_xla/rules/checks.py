@@ -1,0 +1,116 @@
+"""Preconditions on arguments and on data. Those on data never look at padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from aten_xla._core import trace
+from aten_xla._core.dtypes import DType
+from aten_xla._core.errors import Rejected
+from aten_xla._core.sizes import Dim, identical
+from aten_xla._core.symbols import Number, scalar_type
+from aten_xla._core.tensors import Array, Spec, Tensor, data_of, valid_mask
+from aten_xla.rules.dtypes import is_bool, is_complex, is_integral, promoted
+from aten_xla.rules.shapes import broadcast, same_shape, same_size
+
+
+def has_data(*values: Any) -> bool:
+    """Whether these tensors and sizes have values, which they lack where only shapes are inferred."""
+    return not any(
+        isinstance(value, Spec) or not all(each.has_value for each in getattr(value, "symbols", ()))
+        for value in values
+    )
+
+
+def require_each(
+    tensor: Tensor,
+    condition: Callable[[Array], Array],
+    message: str,
+    kind: type[Exception] = RuntimeError,
+) -> None:
+    """Require a condition of every true element."""
+    if isinstance(tensor, Number):
+        trace.require(condition(tensor), message, kind)
+    elif has_data(tensor) and not identical(tensor.size, 0):
+        passed, inside = condition(data_of(tensor)), valid_mask(tensor.shape)
+        trace.require(passed if inside is None else passed | ~inside, message, kind)
+
+
+def one_of(value: Any, *allowed: Any) -> None:
+    if value not in allowed:
+        raise Rejected(f"expected one of {', '.join(map(repr, allowed))}, got {value!r}")
+
+
+def is_mask(tensor: Tensor) -> bool:
+    return is_bool(tensor) or tensor.dtype == jnp.uint8
+
+
+def valid_divisor(dividend: Tensor, divisor: Tensor) -> bool:
+    """Integer division by zero raises in torch, and gives a plausible number in XLA."""
+    elements = math.prod(broadcast(dividend, divisor))
+    if is_integral(promoted(dividend, divisor)) and has_data(elements):
+        nothing_divided = getattr(elements == 0, "value", elements == 0)
+        require_each(divisor, lambda each: (each != 0) | nothing_divided, "ZeroDivisionError")
+    return True
+
+
+def valid_factor(alpha: Any, dtype: DType) -> None:
+    kind = scalar_type(alpha)
+    trace.require(kind is not bool or is_bool(dtype), "a bool alpha needs a bool result")
+    trace.require(kind is not float or not is_integral(dtype), "a float alpha needs a float result")
+    trace.require(
+        kind is not complex or is_complex(dtype), "a complex alpha needs a complex result"
+    )
+
+
+def representable(value: Any, dtype: DType) -> None:
+    """A scalar that torch converts to ``dtype`` only if it does not overflow."""
+    if is_bool(dtype) or is_complex(dtype) or scalar_type(value) is bool:
+        return
+    message = f"the value cannot be converted to {dtype} without overflow"
+    if isinstance(value, complex):
+        trace.require(value.imag == 0, message)
+        value = value.real
+    if not is_integral(dtype):
+        if dtype.itemsize < 8 and scalar_type(value) is float:
+            too_large = (abs(value) > float(jnp.finfo(dtype).max)) & (abs(value) < math.inf)
+            trace.require(too_large == 0, message)
+    elif dtype.itemsize < 8 or scalar_type(value) is float:
+        info = jnp.iinfo(dtype)
+        # A negative integer may wrap around into an unsigned dtype.
+        least = -int(info.max) if info.min == 0 and scalar_type(value) is int else int(info.min)
+        if isinstance(value, int | float | Number):
+            trace.require((value >= least) & (value <= int(info.max)), message)
+
+
+def within_range(value: Any, least: int | None, most: int | None) -> None:
+    for passed in (least is None or value >= least, most is None or value <= most):
+        trace.require(passed, f"a size is outside the range from {least} to {most}")
+
+
+def has_metadata(tensor: Tensor, size: Sequence[Dim] | None, dtype: DType | None) -> None:
+    same_shape(tensor, size)
+    narrowed = dtype is not None and jnp.result_type(dtype) == jnp.result_type(tensor.dtype)
+    trace.require(dtype is None or narrowed, f"expected {dtype}, got {tensor.dtype}")
+
+
+def item_of(tensor: Tensor) -> Any:
+    """The Python scalar in a tensor of one element."""
+    trace.require(tensor.size == 1, "only a tensor of one element can become a scalar")
+    if not has_data(tensor):
+        return trace.new_number(tensor, has_data=False)
+    return trace.new_number(data_of(tensor)[(0,) * tensor.ndim], has_data=True)
+
+
+def product_shape(left: Tensor, right: Tensor, ranks: tuple[int, int]) -> tuple[Dim, ...]:
+    """The shape of a matrix product whose operands have these ranks and do not broadcast."""
+    if (left.ndim, right.ndim) != ranks:
+        wanted, given = "{}-D and {}-D".format(*ranks), f"{left.ndim}-D and {right.ndim}-D"
+        raise Rejected(f"expected {wanted} tensors, got {given}")
+    same_size(left.shape[-1], right.shape[max(right.ndim - 2, 0)], "the sizes that are multiplied")
+    batch = same_shape(left.shape[:-2], right.shape[:-2])
+    return (*batch, *left.shape[-2:-1], *right.shape[1:][-1:])

@@ -1,0 +1,226 @@
+"""Shapes of views, joins and other rearrangements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from aten_xla._core.dtypes import DType
+from aten_xla._core.sizes import Dim, Shape, Size, identical
+from aten_xla._core.symbols import Number
+from aten_xla._core.tensors import Tensor
+from aten_xla.rules.shapes import (
+    at_least,
+    axis_of,
+    broadcast_to,
+    larger,
+    require,
+    require_value,
+    resized,
+    same_size,
+    size_along,
+    smaller,
+    valid_shape,
+)
+
+# torch spells an open end of a slice as the largest int64.
+_OPEN_END = 2**62
+
+
+def inferred_shape(tensor: Tensor, size: Sequence[Dim]) -> Shape:
+    """``size`` with its -1 worked out. It must hold as many elements as the tensor."""
+    message = f"shape {list(size)} is invalid for an input of {tensor.size} elements"
+    unknown = [axis for axis, each in enumerate(size) if identical(each, -1)]
+    require(len(unknown) <= 1, "only one dimension can be inferred")
+    known = math.prod(valid_shape([each for each in size if not identical(each, -1)]))
+    if unknown:
+        at_least(known, 1, f"{message}: -1 could be any size")
+        size = resized(size, unknown[0], tensor.size // known)
+    require(math.prod(size) == tensor.size, message)
+    return tuple(size)
+
+
+def unsqueezed(tensor: Tensor, dims: Sequence[int]) -> Shape:
+    axes = {axis_of(tensor, dim, extra=len(dims)) for dim in dims}
+    sizes = iter(tensor.shape)
+    return tuple(1 if axis in axes else next(sizes) for axis in range(tensor.ndim + len(axes)))
+
+
+def squeezed(tensor: Tensor, axes: Sequence[int]) -> Shape:
+    return tuple(size for axis, size in enumerate(tensor.shape) if axis not in axes or size != 1)
+
+
+def swapped_axes(tensor: Tensor, dim0: int, dim1: int) -> list[int]:
+    first, second = axis_of(tensor, dim0), axis_of(tensor, dim1)
+    return [{first: second, second: first}.get(axis, axis) for axis in range(tensor.ndim)]
+
+
+def expanded_shape(tensor: Tensor, size: Sequence[Dim]) -> Shape:
+    added = len(size) - tensor.ndim
+    require(added >= 0, "there are fewer sizes than dimensions")
+    kept = [own if identical(new, -1) else new for own, new in zip(tensor.shape, size[added:])]
+    return broadcast_to(valid_shape([*size[:added], *kept]), tensor)
+
+
+class _Span(NamedTuple):
+    first: Dim
+    length: Dim
+    step: int
+
+    @property
+    def stop(self) -> Dim:
+        return self.first + larger((self.length - 1) * self.step + 1, 0)
+
+
+def slice_span(tensor: Tensor, dim: int, start: Dim | None, end: Dim | None, step: Dim) -> _Span:
+    size = size_along(tensor, dim)
+    require(step > 0, "the step must be positive")
+
+    def clamp(edge: Dim) -> Dim:
+        if isinstance(edge, int) and edge >= _OPEN_END:
+            return size
+        return larger(edge + size, 0) if edge < 0 else smaller(edge, size)
+
+    first = 0 if start is None else clamp(start)
+    reach = larger((size if end is None else clamp(end)) - first, 0)
+    return _Span(first, (reach + (int(step) - 1)) // int(step), int(step))
+
+
+def index_span(tensor: Tensor, dim: int, index: Dim) -> _Span:
+    size, message = size_along(tensor, dim), f"index {index} is out of range for dimension {dim}"
+    first = index + size if index < 0 else index
+    at_least(first, 0, message, IndexError)
+    at_least(size, first + 1, message, IndexError)
+    return _Span(first, 1, 1)
+
+
+def piece_edges(tensor: Tensor, dim: int, sizes: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
+    require(tensor.ndim > 0, "a 0-d tensor cannot be split")
+    total = size_along(tensor, dim)
+    require(sum(valid_shape(sizes)) == total, f"the sizes must add up to {total}")
+    return list(pairwise([0, *accumulate(sizes)]))
+
+
+def equal_pieces(tensor: Tensor, dim: int, piece: Dim) -> list[Dim]:
+    require(tensor.ndim > 0, "a 0-d tensor cannot be split")
+    total = size_along(tensor, dim)
+    require(piece > 0 or (piece == 0 and total == 0), "the size of a piece must be positive")
+    whole = 0 if identical(piece, 0) else max(int((total + piece - 1) // piece) - 1, 0)
+    return [piece] * whole + [total - piece * whole]
+
+
+def halved(tensor: Tensor, dim: int) -> list[Dim]:
+    require(tensor.ndim > 0, "a 0-d tensor cannot be halved")
+    size = size_along(tensor, dim)
+    require(size % 2 == 0, f"dimension {dim} must have an even size")
+    return [size // 2] * 2
+
+
+def diagonal_shape(tensor: Tensor, offset: int, dim1: int, dim2: int) -> Shape:
+    axes = axis_of(tensor, dim1), axis_of(tensor, dim2)
+    require(axes[0] != axes[1], "the two dimensions cannot be the same")
+    rows, columns = tensor.shape[axes[0]] + min(offset, 0), tensor.shape[axes[1]] - max(offset, 0)
+    others = (size for axis, size in enumerate(tensor.shape) if axis not in axes)
+    return (*others, larger(smaller(rows, columns), 0))
+
+
+def unfolded_shape(tensor: Tensor, dim: int, size: int, step: int) -> Shape:
+    axis = axis_of(tensor, dim)
+    length = tensor.shape[axis] if tensor.ndim else 1
+    require(size >= 0 and step > 0, "the size cannot be negative, and the step must be positive")
+    at_least(length, size, f"the window of {size} is longer than dimension {dim}")
+    return (*resized(tensor, axis, (length - size) // step + 1), size) if tensor.ndim else (size,)
+
+
+def strides_fit(tensor: Tensor, size: Sequence[Dim], stride: Sequence[Dim], offset: Dim) -> None:
+    require(len(size) == len(stride), "there must be a stride for each size")
+    for each in (*stride, offset or 0):
+        at_least(each, 0, "strides and offsets cannot be negative")
+    if math.prod(size) != 0:
+        last = (offset or 0) + sum((count - 1) * step for count, step in zip(size, stride))
+        at_least(tensor.size, last + 1, "the view reaches past the end of the tensor")
+
+
+def reinterpreted_shape(tensor: Tensor, dtype: DType) -> Shape:
+    old, new = tensor.dtype.itemsize, dtype.itemsize
+    if old == new:
+        return tuple(tensor.shape)
+    require(tensor.ndim > 0, "a 0-d tensor cannot change the size of its elements")
+    require(tensor.shape[-1] * old % new == 0, f"the last dimension does not divide into {dtype}")
+    return (*tensor.shape[:-1], tensor.shape[-1] * old // new)
+
+
+def joined_pieces(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors that ``cat`` looks at. For old times' sake it skips those of shape (0,)."""
+    require_value(len(tensors) > 0, "expected at least one tensor")
+    kept = [each for each in tensors if not (each.ndim == 1 and identical(each.shape[0], 0))]
+    return kept or [tensors[0]]
+
+
+def joined_axis(tensors: Sequence[Tensor], dim: int) -> int:
+    require(all(each.ndim for each in tensors), "a 0-d tensor cannot be concatenated")
+    first = joined_pieces(tensors)[0]
+    return 0 if first.ndim == 1 and identical(first.shape[0], 0) else axis_of(first, dim)
+
+
+def joined_shape(tensors: Sequence[Tensor], axis: int) -> Shape:
+    first, *others = pieces = joined_pieces(tensors)
+    for other in others:
+        require(other.ndim == first.ndim, "the tensors must have the same number of dimensions")
+        for index, (left, right) in enumerate(zip(first.shape, other.shape)):
+            if index != axis:
+                same_size(left, right, f"sizes outside dimension {axis}")
+    return resized(first, axis, sum(each.shape[axis] for each in pieces))
+
+
+class _Tiling(NamedTuple):
+    # The tensor with a 1 before each size, that with the repeats in place of the 1s, and the end.
+    spaced: list[Dim]
+    spread: list[Dim]
+    shape: list[Dim]
+
+
+def tiling(tensor: Tensor, repeats: Sequence[Dim]) -> _Tiling:
+    require(len(repeats) >= tensor.ndim, "there are fewer repeats than dimensions")
+    sizes = [1] * (len(repeats) - tensor.ndim) + list(tensor.shape)
+    pairs = list(zip(valid_shape(repeats), sizes))
+    return _Tiling(
+        [each for _, size in pairs for each in (1, size)],
+        [each for pair in pairs for each in pair],
+        [times * size for times, size in pairs],
+    )
+
+
+def constant_padded_shape(tensor: Tensor, pad: Sequence[Dim]) -> Shape:
+    require(len(pad) % 2 == 0, "the padding needs two numbers for each dimension")
+    require(len(pad) <= 2 * tensor.ndim, "the padding has more dimensions than the input")
+    shape = list(tensor.shape)
+    for back, (before, after) in enumerate(zip(pad[::2], pad[1::2]), 1):
+        # Only the end of a padded dimension may move by a symbolic amount.
+        before = int(before) if isinstance(before, Size) else before
+        cropped = shape[-back] + smaller(before, 0) + smaller(after, 0)
+        at_least(cropped, 0, "negative padding removes more than the dimension holds")
+        shape[-back] = shape[-back] + before + after
+    return tuple(shape)
+
+
+def range_length(start: Dim, end: Dim, step: Dim, dtype: DType) -> Dim:
+    """How many elements ``arange`` has."""
+    start, end, step = (_as_count(each) for each in (start, end, step))
+    require(step != 0, "the step cannot be 0")
+    whole = not any(isinstance(each, float) for each in (start, end, step))
+    require(whole or all(map(math.isfinite, (start, end))), "the range must be finite")
+    distance = end - start if step > 0 else start - end
+    at_least(distance, 0, "the step's sign must lead from the start to the end")
+    if not whole and dtype.kind == "i" and dtype.itemsize == 8 and int(step):
+        return range_length(int(start), int(end), int(step), dtype)
+    stride = step if step > 0 else -step
+    return (distance + stride - 1) // stride if whole else math.ceil(distance / stride)
+
+
+def _as_count(value: Dim) -> Dim:
+    if not isinstance(value, Number):
+        return value
+    return value.as_size() if value.type is int else float(value)
