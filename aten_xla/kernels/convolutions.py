@@ -1,0 +1,72 @@
+"""Convolutions of any rank, plain and transposed, and their gradients."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from aten_xla._core.sizes import identical
+from aten_xla._core.tensors import Array
+from aten_xla.kernels.true_extent import arrays_in
+from aten_xla.rules.dtypes import opmath
+from aten_xla.rules.windows import Window
+
+
+def _native(input: Array, weight: Array, window: Window) -> Array:
+    return lax.conv_general_dilated(
+        input,
+        weight,
+        window.stride,
+        [(pad, pad) for pad in window.padding],
+        rhs_dilation=window.dilation,
+        feature_group_count=window.groups,
+    )
+
+
+def _transposed(input: Array, weight: Array, window: Window) -> Array:
+    """The adjoint of a convolution: it spreads each element over the kernel's reach."""
+    filters, channels, *kernel = weight.shape
+    groups = window.groups
+    weight = weight.reshape(groups, filters // groups, channels, *kernel).swapaxes(1, 2)
+    weight = weight.reshape(groups * channels, filters // groups, *kernel)
+    axes = zip(input.shape[2:], window.steps, window.stride, window.reach, window.padding)
+    edges = [
+        (reach - 1 - pad, steps + pad - (size - 1) * stride - 1)
+        for size, steps, stride, reach, pad in axes
+    ]
+    return lax.conv_general_dilated(
+        input,
+        jnp.flip(weight, range(2, weight.ndim)),
+        [1] * window.rank,
+        edges,
+        lhs_dilation=window.stride,
+        rhs_dilation=window.dilation,
+        feature_group_count=groups,
+    )
+
+
+def convolved(input: Array, weight: Array, bias: Array | None, window: Window) -> Array:
+    if identical(input.size, 0):
+        return jnp.zeros(window.shape, input.dtype)
+    output = (_transposed if window.transposed else _native)(input, weight, window)
+    return output if bias is None else output + bias.reshape(-1, *[1] * window.rank)
+
+
+def convolved_on_cpu(input: Array, weight: Array, bias: Array | None, window: Window) -> Array:
+    input, weight, bias = arrays_in(opmath(input), input, weight, bias)
+    return convolved(input, weight, bias, window)
+
+
+def convolution_gradients(
+    grad: Array, input: Array, weight: Array, window: Window
+) -> tuple[Array, Array, Array]:
+    pull_back = jax.vjp(lambda *pair: convolved(*pair, None, window), input, weight)[1]
+    return *pull_back(grad), jnp.sum(grad, (0, *range(2, grad.ndim)), dtype=opmath(grad))
+
+
+def convolution_gradients_on_cpu(
+    grad: Array, input: Array, weight: Array, window: Window
+) -> tuple[Array, Array, Array]:
+    grad, input, weight = arrays_in(opmath(input), grad, input, weight)
+    return convolution_gradients(grad, input, weight, window)

@@ -1,0 +1,164 @@
+"""Layer, group, batch and weight norms. The first three take padded tensors as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from aten_xla._core.sizes import Shape, identical
+from aten_xla._core.tensors import Array, Tensor, bounds
+from aten_xla.kernels.true_extent import Extent, arrays_in
+from aten_xla.rules.dtypes import opmath
+from aten_xla.rules.layers import follows_cuda
+from aten_xla.rules.padding import exact_along
+
+
+def _moments(x: Array, over: Extent) -> tuple[Array, Array]:
+    mean = over.mean(x)
+    return mean, over.mean(jnp.square(over.fill(x - mean)))
+
+
+def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _input_gradient(grad: Array, unit: Array, rstd: Array, over: Extent) -> Array:
+    """The gradient through ``unit = (x - mean) * rstd``, whose statistics depend on x too."""
+    return (grad - over.mean(grad) - unit * over.mean(grad * unit)) * rstd
+
+
+def _shaped(shape: Sequence[Any], *arrays: Array | None) -> list[Array]:
+    return [None if each is None else each.reshape(shape) for each in arrays]
+
+
+def layer_normalised(
+    input: Tensor, axes: Shape, weight: Tensor | None, bias: Tensor | None, eps: Any
+) -> tuple[Array, Array, Array]:
+    x, weight, bias, eps = arrays_in(opmath(input), input, weight, bias, eps)
+    mean, variance = _moments(x, Extent(input.shape, axes))
+    rstd = lax.rsqrt(variance + eps)
+    # torch gives an empty row a mean of 0.
+    mean = jnp.zeros_like(mean) if identical(x.size, 0) else mean
+    return _affine((x - mean) * rstd, weight, bias), mean, rstd
+
+
+def layer_norm_gradients(
+    grad: Tensor, input: Tensor, axes: Shape, mean: Tensor, rstd: Tensor, weight: Tensor | None
+) -> tuple[Array, Array, Array]:
+    grad, x, mean, rstd, weight = arrays_in(opmath(input), grad, input, mean, rstd, weight)
+    mean, rstd = _shaped((*x.shape[: axes[0]], *[1] * len(axes)), mean, rstd)
+    unit, rows = (x - mean) * rstd, Extent(input.shape, range(axes[0]))
+    to_input = _input_gradient(_affine(grad, weight, None), unit, rstd, Extent(input.shape, axes))
+    to_weight, to_bias = _shaped(x.shape[axes[0] :], rows.sum(grad * unit), rows.sum(grad))
+    return to_input, to_weight, to_bias
+
+
+def _in_groups(input: Tensor, groups: int) -> tuple[Shape, Shape]:
+    """The input's shape with its channels split into groups, and the same for a parameter."""
+    batch, channels, *image = exact_along(input, along=1).shape
+    split = (groups, channels // groups)
+    return (batch, *split, *image), (*split, *[1] * len(image))
+
+
+def group_normalised(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, groups: int, eps: Any
+) -> tuple[Array, Array, Array]:
+    x, weight, bias, eps = arrays_in(opmath(input), input, weight, bias, eps)
+    shape, per_channel = _in_groups(input, groups)
+    grouped = x.reshape(bounds(shape))
+    mean, variance = _moments(grouped, Extent(shape, range(2, len(shape))))
+    rstd = lax.rsqrt(variance + eps)
+    output = _affine((grouped - mean) * rstd, *_shaped(per_channel, weight, bias))
+    return output.reshape(x.shape), mean.reshape(mean.shape[:2]), rstd.reshape(rstd.shape[:2])
+
+
+def group_norm_gradients(
+    grad: Tensor, input: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None, groups: int
+) -> tuple[Array, Array, Array]:
+    grad, x, mean, rstd, weight = arrays_in(opmath(input), grad, input, mean, rstd, weight)
+    shape, per_channel = _in_groups(input, groups)
+    grad, grouped = _shaped(bounds(shape), grad, x)
+    mean, rstd = _shaped((x.shape[0], groups, *[1] * (x.ndim - 1)), mean, rstd)
+    unit = (grouped - mean) * rstd
+    weighted = _affine(grad, *_shaped(per_channel, weight, None))
+    to_input = _input_gradient(weighted, unit, rstd, Extent(shape, range(2, len(shape))))
+    others = Extent(shape, (0, *range(3, len(shape))))
+    return to_input.reshape(x.shape), others.sum(grad * unit).ravel(), others.sum(grad).ravel()
+
+
+def _per_channel(input: Tensor, *tensors: Tensor | None) -> list[Array]:
+    shape = (1, -1, *[1] * (input.ndim - 2))
+    return _shaped(shape, *arrays_in(opmath(input), *tensors))
+
+
+def _all_but_channels(input: Tensor) -> Extent:
+    return Extent(input.shape, (0, *range(2, input.ndim)))
+
+
+def batch_normalised(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running: tuple[Tensor | None, Tensor | None],
+    training: bool,
+    momentum: Any,
+    eps: Any,
+) -> tuple[Array, ...]:
+    """The output, the saved mean and inverse deviation, and the new running statistics."""
+    x, momentum, eps = arrays_in(opmath(input), input, momentum, eps)
+    weight, bias, old_mean, old_variance = _per_channel(input, weight, bias, *running)
+    mean, variance = new_mean, new_variance = old_mean, old_variance
+    if training:
+        over = _all_but_channels(input)
+        mean, variance = _moments(x, over)
+        if old_mean is not None:
+            unbiased = variance * over.count(x.dtype) / (over.count(x.dtype) - 1)
+            new_mean = momentum * mean + (1 - momentum) * old_mean
+            new_variance = momentum * unbiased + (1 - momentum) * old_variance
+    rstd = lax.rsqrt(variance + eps)
+    if training:
+        rstd = jnp.where((variance == 0) & (eps == 0), 0, rstd)
+    output = _affine(x - mean, _affine(rstd, weight, None), bias)
+    saved = _shaped([-1], mean, rstd) if training or follows_cuda() else [jnp.zeros(0)] * 2
+    return output, *saved, *_shaped([-1], new_mean, new_variance)
+
+
+def batch_norm_gradients(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    running: tuple[Tensor | None, Tensor | None],
+    saved: tuple[Tensor | None, Tensor | None],
+    training: bool,
+    eps: Any,
+) -> tuple[Array, Array, Array]:
+    grad, x, eps = arrays_in(opmath(input), grad, input, eps)
+    weight, mean, spread = _per_channel(input, weight, *(saved if training else running))
+    rstd = spread if training else lax.rsqrt(spread + eps)
+    unit, over = (x - mean) * rstd, _all_but_channels(input)
+    scale = _affine(rstd, weight, None)
+    to_input = _input_gradient(grad, unit, scale, over) if training else grad * scale
+    return to_input, over.sum(grad * unit).ravel(), over.sum(grad).ravel()
+
+
+def _sum_keeping(array: Array, axis: int) -> Array:
+    others = [each for each in range(array.ndim) if each != axis]
+    return jnp.sum(array, others, keepdims=True)
+
+
+def weight_normalised(v: Array, g: Array, axis: int) -> tuple[Array, Array]:
+    norm = jnp.sqrt(_sum_keeping(v * v, axis))
+    return v * (g.reshape(norm.shape) / norm), norm.reshape(g.shape)
+
+
+def weight_norm_gradients(
+    grad: Array, v: Array, g: Array, norm: Array, axis: int
+) -> tuple[Array, Array]:
+    along = _sum_keeping(grad * v, axis)
+    length, norm = _shaped(along.shape, g, norm)
+    to_v = length / norm * (grad - v * along / (norm * norm))
+    return to_v, (along / norm).reshape(g.shape)

@@ -1,0 +1,172 @@
+"""Max and average pooling. An index counts the elements of one image plane, row by row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from aten_xla._core import trace
+from aten_xla._core.dtypes import DType, convert
+from aten_xla._core.sizes import Dim, Shape, identical
+from aten_xla._core.tensors import Array
+from aten_xla.rules.dtypes import is_integral, lowest, opmath
+from aten_xla.rules.windows import Window
+
+_NO_INDEX = np.iinfo(np.int32).max
+
+
+def _slide(operand: Any, start: Any, combine: Any, window: Window) -> Any:
+    shape = jax.tree.leaves(operand)[0].shape
+    ones = (1,) * (len(shape) - window.rank)
+    return lax.reduce_window(
+        operand,
+        start,
+        combine,
+        ones + window.kernel,
+        ones + window.stride,
+        [(0, 0)] * len(ones) + window.edges(shape),
+        window_dilation=ones + window.dilation,
+    )
+
+
+def _winner(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Of two values with their indices, torch's choice: the last NaN, else the first maximum."""
+    (a, i), (b, j) = left, right
+    wins = jnp.where(a != a, (b == b) | (i > j), (a > b) | ((a == b) & (i < j)))
+    return jnp.where(wins, a, b), jnp.where(wins, i, j)
+
+
+def _plane_indices(image: Sequence[Dim]) -> Array:
+    return lax.iota(jnp.int32, math.prod(image)).reshape(image)
+
+
+def window_maxima(x: Array, window: Window) -> tuple[Array, Array]:
+    """The maxima do not depend on the indices, so that XLA drops those where nothing uses them."""
+    floor = np.array(lowest(x.dtype), x.dtype)
+    indices = jnp.broadcast_to(_plane_indices(x.shape[-window.rank :]), x.shape)
+    _, chosen = _slide((lax.stop_gradient(x), indices), (floor, np.int32(_NO_INDEX)), _winner, window)
+    return _slide(x, floor, lax.max, window), chosen
+
+
+def _planes(array: Array, count: int) -> Array:
+    return array.reshape(math.prod(array.shape[:-count]), math.prod(array.shape[-count:]))
+
+
+def _maxima_among(x: Array, taps: Sequence[Array]) -> tuple[Array, Array]:
+    """Pool by a table for each axis, of shape (planes or 1, outputs, taps), of positions."""
+    count = len(taps)
+    places: Any = 0
+    for axis, (table, size) in enumerate(zip(taps, x.shape[-count:])):
+        others = [1 + half + each for half in (0, count) for each in range(count) if each != axis]
+        places = places * size + jnp.expand_dims(convert(table, jnp.int32), others)
+    planes = _planes(x, count)
+    flat = places.reshape(places.shape[0], math.prod(places.shape[1:]))
+    values = jnp.take_along_axis(planes, flat, 1, mode="clip")
+    steps = places.shape[1 : count + 1]
+    shape = (planes.shape[0], math.prod(steps), math.prod(places.shape[count + 1 :]))
+    values, flat = values.reshape(shape), jnp.broadcast_to(flat, values.shape).reshape(shape)
+    start = (np.array(-np.inf, x.dtype), np.int32(_NO_INDEX))
+    _, chosen = lax.reduce((lax.stop_gradient(values), flat), start, _winner, (2,))
+    maxima = jnp.take_along_axis(planes, chosen, 1, mode="clip")
+    return maxima.reshape(*x.shape[:-count], *steps), chosen.reshape(*x.shape[:-count], *steps)
+
+
+def adaptive_maxima(x: Array, output_size: Shape) -> tuple[Array, Array]:
+    image = x.shape[-len(output_size) :]
+    if 0 in output_size:
+        return (jnp.zeros((*x.shape[: -len(image)], *output_size)),) * 2
+    if all(identical(size % steps, 0) for size, steps in zip(image, output_size)):
+        kernel = tuple(size // steps for size, steps in zip(image, output_size))
+        count = len(kernel)
+        return window_maxima(x, Window(kernel, kernel, (0,) * count, (1,) * count, output_size))
+    taps = []
+    for size, steps in zip(image, output_size):
+        step = jnp.arange(steps)[None, :, None]
+        first, last = step * size // steps, ((step + 1) * size - 1) // steps
+        # A window shorter than the longest repeats its last element.
+        taps.append(jnp.minimum(first + jnp.arange((size - 1) // steps + 2), last))
+    return _maxima_among(x, taps)
+
+
+def fractional_maxima(
+    x: Array, kernel: Shape, output_size: Shape, samples: Array
+) -> tuple[Array, Array]:
+    count = len(kernel)
+    samples = _planes(samples[: math.prod(x.shape[: -count - 1])], 1)
+    # In 2-D the samples are for the width and then the height.
+    samples = samples[:, ::-1] if count == 2 else samples
+    taps = []
+    for axis, (size, width, steps) in enumerate(zip(x.shape[-count:], kernel, output_size)):
+        # Each step is rounded to the input's dtype, as in torch, since it decides the windows.
+        spacing = np.array(size - width, x.dtype) / np.array(max(steps - 1, 1), x.dtype)
+        sample, step = samples[:, axis, None], jnp.arange(steps)
+        first = convert((convert(step, x.dtype) + sample) * spacing, int)
+        first = jnp.where(step == steps - 1, size - width, first - convert(sample * spacing, int))
+        taps.append(first[..., None] + jnp.arange(width))
+    return _maxima_among(x, taps)
+
+
+def _scatter_planes(values: Array, indices: Array, image: Sequence[Dim], add: bool) -> Array:
+    count = len(image)
+    planes, places = _planes(values, count), _planes(indices, count)
+    zeros = jnp.zeros((planes.shape[0], math.prod(image)), values.dtype)
+    targets = zeros.at[jnp.arange(planes.shape[0])[:, None], places]
+    filled = (targets.add if add else targets.set)(planes, mode="drop")
+    return filled.reshape(*values.shape[:-count], *image)
+
+
+def routed_to_maxima(grad: Array, indices: Array, image: Sequence[Dim]) -> Array:
+    return _scatter_planes(grad, indices, image, add=True)
+
+
+def unpooled(x: Array, indices: Array, image: Sequence[Dim]) -> Array:
+    inside = (indices >= 0) & (indices < math.prod(image))
+    trace.require(inside, f"found a max index outside an output of size {list(image)}")
+    return _scatter_planes(x, indices, image, add=False)
+
+
+def _divisors(
+    image: Sequence[Dim], window: Window, count_padding: bool, override: int | None, dtype: DType
+) -> Array:
+    """What each window's sum is divided by. The overhang of ceil mode never counts."""
+    if override is not None:
+        return convert(override, dtype)
+    counts = []
+    axes = zip(image[-window.rank :], window.steps, window.kernel, window.stride, window.padding)
+    for size, steps, kernel, stride, pad in axes:
+        first, margin = jnp.arange(steps) * stride - pad, pad * count_padding
+        counts.append(jnp.minimum(first + kernel, size + margin) - jnp.maximum(first, -margin))
+    return convert(reduce(lambda outer, inner: outer[..., None] * inner, counts), dtype)
+
+
+def window_means(x: Array, window: Window, count_padding: bool, override: int | None) -> Array:
+    x = convert(x, opmath(x))
+    sums = _slide(x, np.zeros((), x.dtype), lax.add, window)
+    divisors = jnp.broadcast_to(
+        _divisors(x.shape, window, count_padding, override, x.dtype), sums.shape
+    )
+    return lax.div(sums, divisors) if is_integral(x) else sums / divisors
+
+
+def window_means_gradient(
+    grad: Array, shape: Shape, window: Window, count_padding: bool, override: int | None
+) -> Array:
+    grad = convert(grad, opmath(grad))
+    divisors = _divisors(shape, window, count_padding, override, grad.dtype)
+    shares = lax.div(grad, jnp.broadcast_to(divisors, grad.shape))
+    zero, count = np.zeros((), grad.dtype), window.rank
+    axes = zip(shape[-count:], window.steps, window.kernel, window.stride, window.padding)
+    edges = [
+        (kernel - 1 - pad, size + pad - (steps - 1) * stride - 1, stride - 1)
+        for size, steps, kernel, stride, pad in axes
+    ]
+    spread = lax.pad(shares, zero, [(0, 0, 0)] * (grad.ndim - count) + edges)
+    kernel = (1,) * (grad.ndim - count) + window.kernel
+    return lax.reduce_window(spread, zero, lax.add, kernel, (1,) * grad.ndim, "VALID")

@@ -1,0 +1,177 @@
+"""Shapes, dtypes and checks of norms, attention, losses and embeddings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from aten_xla._core import trace
+from aten_xla._core.dtypes import DType
+from aten_xla._core.op import Finished, map_leaves
+from aten_xla._core.sizes import Dim, Shape
+from aten_xla._core.tensors import Tensor, convert_tensor, with_shape
+from aten_xla.rules.dtypes import identical_dtype, opmath, supported
+from aten_xla.rules.shapes import (
+    at_least,
+    broadcast_to,
+    is_size,
+    rank,
+    require,
+    same_shape,
+    same_size,
+    shape_of,
+)
+
+
+def from_true_sizes(value: Any, *, result: Any) -> Finished:
+    """The result of a kernel that was given the padded tensors, and so knew their true sizes."""
+
+    def shaped(spec: Tensor, data: Tensor) -> Tensor:
+        return with_shape(convert_tensor(data, spec.dtype), spec.shape)
+
+    return Finished(map_leaves(shaped, result, value))
+
+
+def follows_cuda() -> bool:
+    """Whether to give the by-products that torch's CUDA kernels save, rather than the CPU's."""
+    return trace.current().platform == "cuda"
+
+
+def wanted_shapes(mask: Sequence[bool], *values: Any) -> tuple[Shape | None, ...]:
+    """The shapes of the gradients that ``mask`` asks for. An absent tensor gets none."""
+    pairs = zip(mask, values, strict=True)
+    return tuple(shape_of(each) if wanted and each is not None else None for wanted, each in pairs)
+
+
+def same_float(*tensors: Tensor | None) -> DType:
+    """The one real float dtype of these tensors. The lowering gets them as they are."""
+    return supported(identical_dtype(*tensors), "float")
+
+
+def index_typed(*tensors: Tensor, allowed: str = "int32 int64") -> None:
+    for tensor in tensors:
+        message = f"indices must be {' or '.join(allowed.split())}, got {tensor.dtype}"
+        require(str(tensor.dtype) in allowed.split(), message)
+
+
+def each_shaped(shape: Sequence[Dim], *tensors: Tensor | None) -> None:
+    same_shape(shape, *tensors)
+
+
+def each_sized(size: Dim, *tensors: Tensor | None) -> None:
+    for tensor in tensors:
+        if tensor is not None:
+            same_size(tensor.size, size, "the numbers of parameters and channels")
+
+
+def parameter_dtype(input: Tensor, *parameters: Tensor | None) -> DType:
+    """A norm's parameters have the dtype of its input, or float32 beside half precision."""
+    dtype = supported(input, "float")
+    if all(each is None for each in parameters):
+        return dtype
+    found = identical_dtype(*parameters)
+    require(found in (dtype, opmath(dtype)), f"{found} parameters cannot serve {dtype} input")
+    return found
+
+
+def statistic_dtype(input: Tensor, *parameters: Tensor | None) -> DType:
+    dtype = parameter_dtype(input, *parameters)
+    return opmath(dtype) if follows_cuda() else dtype
+
+
+def normalised_axes(input: Tensor, shape: Sequence[Dim], *parameters: Tensor | None) -> Shape:
+    require(1 <= len(shape) <= input.ndim, "normalized_shape must name some last dimensions")
+    same_shape(shape, input.shape[-len(shape) :], *parameters)
+    return tuple(range(input.ndim - len(shape), input.ndim))
+
+
+def channel_count(input: Tensor, *parameters: Tensor | None) -> Dim:
+    require(input.ndim >= 2, "the input needs a batch and a channel dimension")
+    each_sized(input.shape[1], *parameters)
+    return input.shape[1]
+
+
+def batch_statistic_shape(input: Tensor, training: bool, *running: Tensor | None) -> Shape:
+    given = [each is not None for each in running]
+    require(all(given) or not any(given), "give both running statistics or neither", ValueError)
+    if training:
+        at_least(input.size, 1, "training needs an input with at least one element")
+    else:
+        require(any(given), "running_mean and running_var must be given in evaluation mode")
+    return (input.shape[1] if training or follows_cuda() else 0,)
+
+
+def channel_groups(input: Tensor, sizes: Sequence[Dim], groups: int) -> Shape:
+    """The shape of a group norm's statistics, given its N, C and HxW."""
+    require(groups > 0, "the number of groups must be positive")
+    same_shape(sizes, (*input.shape[:2], math.prod(input.shape[2:])))
+    require(sizes[1] % groups == 0, "the channels must be divisible by the number of groups")
+    return (input.shape[0], groups)
+
+
+def attention_rows(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Shape:
+    """The batch, the heads and the queries. Several heads may share their keys and values."""
+    for name, tensor in (("query", query), ("key", key), ("value", value)):
+        rank(tensor, 4, name=name)
+    same_shape(key.shape[:3], value.shape[:3])
+    same_size(query.shape[0], key.shape[0], "batch sizes")
+    same_size(query.shape[3], key.shape[3], "the head sizes of query and key")
+    if not is_size(query.shape[1], key.shape[1]):
+        require(query.shape[1] % key.shape[1] == 0, "the key's heads must divide the query's")
+    if mask is not None:
+        require(mask.dtype in (query.dtype, "float32"), "the mask must be float32 or as the query")
+        broadcast_to((*query.shape[:3], key.shape[2]), mask)
+    return tuple(query.shape[:3])
+
+
+def loss_shape(shape: Sequence[Dim], reduction: int) -> Shape:
+    """Reductions are numbered: none, mean, sum."""
+    return () if reduction else tuple(shape)
+
+
+def class_axis(scores: Tensor, target: Tensor, weight: Tensor | None, *ranks: int) -> int:
+    """The axis of ``scores`` from which ``target`` picks one class for each sample."""
+    rank(scores, *ranks)
+    index_typed(target, allowed="int64 uint8")
+    axis = min(scores.ndim - 1, 1)
+    if scores.ndim == 1:
+        require(target.ndim <= 1 and target.size == 1, "1-D input takes one target", ValueError)
+    else:
+        same_shape((scores.shape[0], *scores.shape[2:]), target)
+    same_shape((scores.shape[axis],), weight)
+    return axis
+
+
+def margin_samples(scores: Tensor) -> Shape:
+    """The batch shape of a margin loss, whose scores may be 0-D, 1-D or 2-D."""
+    rank(scores, 0, 1, 2)
+    at_least(math.prod(scores.shape[-1:]), 1, "there must be at least one class")
+    return tuple(scores.shape[:-1])
+
+
+def bag_shapes(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    mode: int,
+    weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+    forward_only: bool = False,
+) -> tuple[Shape, Shape, Shape, Shape]:
+    """The bags and their three by-products. Modes are numbered: sum, mean, max."""
+    rank(table, 2, name="the weight")
+    rank(indices, 1, name="indices")
+    rank(offsets, 1, name="offsets")
+    index_typed(indices, offsets)
+    require(weights is None or mode == 0, "per_sample_weights needs the mode 'sum'")
+    same_shape(indices, weights)
+    bags = offsets.shape[0] - include_last_offset
+    at_least(bags, 0, "include_last_offset needs at least one offset")
+    output = (bags, table.shape[1])
+    if follows_cuda():
+        return output, indices.shape, offsets.shape, output if mode == 2 else (0,)
+    is_plain_sum = mode == 0 and padding_idx < 0 and table.dtype != "float64"
+    sizes = offsets.shape if forward_only else (bags,)
+    return output, (0,) if is_plain_sum else indices.shape, sizes, output if mode == 2 else (bags,)
