@@ -8,7 +8,6 @@ from jax import lax
 
 from aten_xla._core.sizes import identical
 from aten_xla._core.tensors import Array
-from aten_xla.kernels.true_extent import arrays_in
 from aten_xla.rules.dtypes import opmath
 from aten_xla.rules.windows import Window
 
@@ -53,20 +52,8 @@ def convolved(input: Array, weight: Array, bias: Array | None, window: Window) -
     return output if bias is None else output + bias.reshape(-1, *[1] * window.rank)
 
 
-def convolved_on_cpu(input: Array, weight: Array, bias: Array | None, window: Window) -> Array:
-    input, weight, bias = arrays_in(opmath(input), input, weight, bias)
-    return convolved(input, weight, bias, window)
-
-
 def convolution_gradients(
     grad: Array, input: Array, weight: Array, window: Window
 ) -> tuple[Array, Array, Array]:
     pull_back = jax.vjp(lambda *pair: convolved(*pair, None, window), input, weight)[1]
     return *pull_back(grad), jnp.sum(grad, (0, *range(2, grad.ndim)), dtype=opmath(grad))
-
-
-def convolution_gradients_on_cpu(
-    grad: Array, input: Array, weight: Array, window: Window
-) -> tuple[Array, Array, Array]:
-    grad, input, weight = arrays_in(opmath(input), grad, input, weight)
-    return convolution_gradients(grad, input, weight, window)

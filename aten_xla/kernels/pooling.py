@@ -51,7 +51,9 @@ def window_maxima(x: Array, window: Window) -> tuple[Array, Array]:
     """The maxima do not depend on the indices, so that XLA drops those where nothing uses them."""
     floor = np.array(lowest(x.dtype), x.dtype)
     indices = jnp.broadcast_to(_plane_indices(x.shape[-window.rank :]), x.shape)
-    _, chosen = _slide((lax.stop_gradient(x), indices), (floor, np.int32(_NO_INDEX)), _winner, window)
+    _, chosen = _slide(
+        (lax.stop_gradient(x), indices), (floor, np.int32(_NO_INDEX)), _winner, window
+    )
     return _slide(x, floor, lax.max, window), chosen
 
 

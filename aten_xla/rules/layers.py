@@ -38,6 +38,11 @@ def follows_cuda() -> bool:
     return trace.current().platform == "cuda"
 
 
+def product_dtype(value: Tensor) -> DType:
+    """What to multiply matrices in. Half precision is faster on a GPU and far slower on a CPU."""
+    return value.dtype if follows_cuda() else opmath(value)
+
+
 def wanted_shapes(mask: Sequence[bool], *values: Any) -> tuple[Shape | None, ...]:
     """The shapes of the gradients that ``mask`` asks for. An absent tensor gets none."""
     pairs = zip(mask, values, strict=True)
@@ -47,6 +52,11 @@ def wanted_shapes(mask: Sequence[bool], *values: Any) -> tuple[Shape | None, ...
 def same_float(*tensors: Tensor | None) -> DType:
     """The one real float dtype of these tensors. The lowering gets them as they are."""
     return supported(identical_dtype(*tensors), "float")
+
+
+def float_unless_empty(input: Tensor, *others: Tensor | None) -> DType:
+    """For an op that torch leaves, when its input is empty, before it looks at the dtype."""
+    return input.dtype if is_size(input.size, 0) else same_float(input, *others)
 
 
 def index_typed(*tensors: Tensor, allowed: str = "int32 int64") -> None:
@@ -67,7 +77,7 @@ def each_sized(size: Dim, *tensors: Tensor | None) -> None:
 
 def parameter_dtype(input: Tensor, *parameters: Tensor | None) -> DType:
     """A norm's parameters have the dtype of its input, or float32 beside half precision."""
-    dtype = supported(input, "float")
+    dtype = input.dtype
     if all(each is None for each in parameters):
         return dtype
     found = identical_dtype(*parameters)
@@ -76,7 +86,7 @@ def parameter_dtype(input: Tensor, *parameters: Tensor | None) -> DType:
 
 
 def statistic_dtype(input: Tensor, *parameters: Tensor | None) -> DType:
-    dtype = parameter_dtype(input, *parameters)
+    dtype = supported(parameter_dtype(input, *parameters), "float")
     return opmath(dtype) if follows_cuda() else dtype
 
 

@@ -6,8 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from aten_xla._core.dtypes import DType
 from aten_xla._core.sizes import Dim, Shape
 from aten_xla._core.tensors import Tensor
+from aten_xla.rules.dtypes import identical_dtype, supported
 from aten_xla.rules.shapes import (
     at_least,
     is_size,
@@ -126,6 +128,15 @@ def conv_window(
     # With no channels in, torch gives none out.
     shape = (batch, 0 if is_size(channels, 0) else filters, *steps)
     return Window(*geometry, shape, groups, transposed, filters)
+
+
+def conv_dtype(window: Window, *tensors: Tensor | None) -> DType:
+    """Only torch's plainest kernel takes integers other than int64."""
+    dtype = identical_dtype(*tensors)
+    is_plain = not window.transposed and all(is_size(gap, 1) for gap in window.dilation)
+    if is_size(math.prod(window.shape), 0):
+        return dtype
+    return supported(dtype, "int float" if is_plain or dtype == "int64" else "float")
 
 
 def pool_window(
