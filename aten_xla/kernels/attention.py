@@ -14,7 +14,7 @@ from aten_xla._core.symbols import value_of
 from aten_xla._core.tensors import Array, Tensor, bounds, data_of, fit, positions
 from aten_xla.kernels.true_extent import Extent, arrays_in
 from aten_xla.rules.dtypes import opmath
-from aten_xla.rules.layers import product_dtype
+from aten_xla.rules.layers import multiplying_dtype
 from aten_xla.rules.padding import aligned, exact_along, masked
 
 
@@ -27,7 +27,7 @@ class _Attention:
     def __init__(self, query: Tensor, key: Tensor, scale: Any) -> None:
         self.shape = (*query.shape[:3], key.shape[2])
         self.dtype = opmath(query)
-        self._operands = product_dtype(query)
+        self._operands = multiplying_dtype(query)
         self._key_heads = exact_along(key, along=1).shape[1]
         self.query, self.key = self.operands(exact_along(query, along=1), key)
         depth = convert(value_of(query.shape[3]), self.dtype)

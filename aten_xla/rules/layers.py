@@ -38,7 +38,7 @@ def follows_cuda() -> bool:
     return trace.current().platform == "cuda"
 
 
-def product_dtype(value: Tensor) -> DType:
+def multiplying_dtype(value: Tensor) -> DType:
     """What to multiply matrices in. Half precision is faster on a GPU and far slower on a CPU."""
     return value.dtype if follows_cuda() else opmath(value)
 
