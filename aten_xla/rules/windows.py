@@ -197,7 +197,7 @@ def patch_window(
     return Window(*geometry, tuple(_steps(*axis) for axis in zip(image, *geometry)))
 
 
-def unfolded_shape(tensor: Tensor, window: Window) -> Shape:
+def patches_shape(tensor: Tensor, window: Window) -> Shape:
     *batch, channels = image_batch(tensor, 2)
     return (*batch, channels * math.prod(window.kernel), math.prod(window.steps))
 
