@@ -1,0 +1,1 @@
+"""torch's own op tests, run on the lazy device against eager."""
