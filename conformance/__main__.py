@@ -50,7 +50,9 @@ def _select(keys: Sequence[Key], arguments: argparse.Namespace) -> list[Key]:
         if not (matches := fnmatch.filter(names, pattern)):
             raise ValueError(f"no entry matches {pattern!r}")
         chosen.update(matches)
-    keys = [key for suite in arguments.suites for key in keys if key[1] == suite and key[0] in chosen]
+    keys = [
+        key for suite in arguments.suites for key in keys if key[1] == suite and key[0] in chosen
+    ]
     if arguments.slice:
         return sorted(random.Random(arguments.seed).sample(keys, min(arguments.slice, len(keys))))
     return keys

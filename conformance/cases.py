@@ -137,7 +137,9 @@ class Case:
         return not watch.drew
 
     def pick(self, results: list[Any]) -> list[Any]:
-        return [results[n] for n in self.compared] if len(results) == len(self.expected) else results
+        return (
+            [results[n] for n in self.compared] if len(results) == len(self.expected) else results
+        )
 
     def in_double(self) -> list[Any]:
         return self.pick(self.run(torch.device("cpu"), widened))

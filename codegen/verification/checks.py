@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -10,17 +9,15 @@ from typing import Any
 
 import torch
 
-from aten_xla._core.dtypes import to_torch
-from aten_xla._core.errors import LoweringError, NeedsBucket, Unsupported
+from aten_xla._core.errors import Unsupported
 from aten_xla._core.op import Op, leaves, map_leaves
-from aten_xla._core.signature import is_tensor
-from aten_xla.frontends.torch_calls import shapes_of
 from codegen.verification import gradients, invariants, variants
 from codegen.verification.calls import Call, show, widened
 from codegen.verification.comparison import Mismatch, difference
+from codegen.verification.judgements import declared_difference, judge_rejection, judge_zero, raised
 from codegen.verification.outcomes import Failure, Settings, Verdict
 from codegen.verification.runs import Run, execute
-from codegen.verification.samples import Sample, Sampler, has_tag
+from codegen.verification.samples import Sample, Sampler, has_eager, has_tag
 
 _GRADIENT_DTYPES = ("float32", "float64", "complex64", "complex128")
 Judge = Callable[[Sample, Run], "Mismatch | None"]
@@ -40,7 +37,7 @@ class Verification:
 
     def run(self) -> Verdict:
         verdict, planned = self.verdict, []
-        if self.op.torch_op is None:
+        if has_eager(self.op) and self.op.torch_op is None:
             verdict.unchecked["op"] = "the installed torch has no such op"
             return verdict
         for dtype in self.settings.dtypes:
@@ -51,12 +48,13 @@ class Verification:
         execute([run for _, _, run, _ in planned])
         for check, sample, run, judge in planned:
             self._judge(check, sample, run, judge)
-        sound = [
-            each for each, run in self._exact.items() if each not in self._failed and run.results
-        ]
+        sound = [each for each, run in self._exact.items() if run.results]
+        sound = [each for each in sound if each not in self._failed]
         if "variants" in self.settings.checks:
             self._check_variants(sound)
-        self._note_gaps({check for check, *_ in planned})
+        if "onnx" in self.settings.checks and self.op.onnx is not None:
+            self._check_onnx([each for each in self._exact if each not in self._failed])
+        self._note_gaps()
         return verdict
 
     def _plan(
@@ -65,7 +63,7 @@ class Verification:
         accepted = [each for each in samples if isinstance(each.expected, list)]
         for sample in samples:
             if sample not in accepted:
-                yield "rejection", sample, Run(sample.call), _judge_rejection
+                yield "rejection", sample, Run(sample.call), judge_rejection
         platforms = {"cpu": "value"} | {
             name: f"value ({name} form)"
             for name in self.op.platforms
@@ -84,7 +82,9 @@ class Verification:
                 yield "dynamic", sample, Run(sample.call, shares_symbols=shared), self._judge_value
         if "gradient" in self.settings.checks:
             wanted = [each for each in accepted if each.dtype in _GRADIENT_DTYPES]
-            cases = filter(None, map(gradients.case, wanted))
+            cases = filter(
+                None, map(gradients.case if has_eager(self.op) else gradients.own_case, wanted)
+            )
             for number, case in zip(range(len(wanted) if thorough else 2), cases):
                 judge = partial(self._judge_gradient, case)
                 for platform, check in platforms.items():
@@ -96,7 +96,7 @@ class Verification:
         if self.op.preserves_zero and accepted:
             plainest = accepted[0]
             zeros = plainest.call.map(lambda tensor: tensor.new_zeros(tensor.shape))
-            yield "sparse", replace(plainest, call=zeros), Run(zeros), _judge_zero
+            yield "sparse", replace(plainest, call=zeros), Run(zeros), judge_zero
 
     def _judge(self, check: str, sample: Sample, run: Run, judge: Judge) -> None:
         if run.shares_symbols is not None and not run.stretches:
@@ -135,7 +135,7 @@ class Verification:
         """The one element at which a pointwise op fails, if it fails there alone too."""
         self._failed.add(sample)
         earlier = {(each.check, each.kind) for each in self.verdict.failures}
-        if not found.index or not self.sampler.is_pointwise or (check, found.kind) in earlier:
+        if not found.index or not has_tag(self.op, "pointwise") or (check, found.kind) in earlier:
             return sample, found
         try:
             shape, index = sample.expected[0].shape, found.index
@@ -149,9 +149,9 @@ class Verification:
 
     def _judge_value(self, sample: Sample, run: Run) -> Mismatch | None:
         if run.error is not None:
-            return _raised(run.error)
+            return raised(run.error)
         found = self._compare(sample.call, run.results, sample.expected, run.draws)
-        return found or (None if run.stretches else _declared_difference(sample.call, run.results))
+        return found or (None if run.stretches else declared_difference(sample.call, run.results))
 
     def _compare(
         self, call: Call, actual: list[Any], expected: list[Any], draws: bool
@@ -159,7 +159,7 @@ class Verification:
         expected = invariants.requested(call, expected)
         found = difference(actual, expected, self.tolerances, values=False)
         is_random = draws and (
-            has_tag(self.op, "nondeterministic_seeded") or "aten::" not in self.op.name
+            has_tag(self.op, "nondeterministic_seeded") or not has_eager(self.op)
         )
         if found or is_random or invariants.is_uninitialised(call):
             return found
@@ -177,7 +177,7 @@ class Verification:
 
     def _judge_gradient(self, case: gradients.Case, _: Sample, run: Run) -> Mismatch | None:
         if run.error is not None:
-            return _raised(run.error)
+            return raised(run.error)
         for place, name in enumerate(case.names):
             found = difference(
                 [run.results[place]],
@@ -201,71 +201,50 @@ class Verification:
                     try:
                         found = self._compare(sample.call, compute(), sample.expected, run.draws)
                     except Exception as error:
-                        found = _raised(error)
+                        found = raised(error)
                     self._record(f"variants ({form})" if found else "variants", sample, found)
-        for form in set(self.op.variants) - done if samples else ():
+        for form in sorted(set(self.op.variants) - done) if samples else ():
             self.verdict.unchecked[f"the {form} variant"] = "no sample fits it"
 
-    def _note_gaps(self, planned: set[str]) -> None:
+    def _check_onnx(self, samples: list[Sample]) -> None:
+        try:
+            from aten_xla.frontends.export.onnx_rules import DoesNotApply, run_rule
+        except ModuleNotFoundError as error:
+            self.verdict.unchecked["onnx"] = f"{error.name} is missing: install aten-xla[onnx]"
+            return
+        reasons = []
+        for sample in samples:
+            try:
+                results = leaves(run_rule(self.op, sample.call.bound))
+            except DoesNotApply as reason:
+                reasons.append(str(reason))
+            except Exception as error:
+                self._record("onnx", sample, raised(error))
+            else:
+                draws = self._exact[sample].draws
+                self._record(
+                    "onnx", sample, self._compare(sample.call, results, sample.expected, draws)
+                )
+        if samples and len(reasons) == len(samples):
+            self.verdict.unchecked["onnx"] = f"the rule applies to no sample: {reasons[0]}"
+
+    def _note_gaps(self) -> None:
         verdict, checks = self.verdict, self.settings.checks
         ran = verdict.passed.keys() | {each.check for each in verdict.failures}
         if not self._exact:
-            verdict.unchecked["op"] = "no sample that eager accepts was found"
+            refusal = str(self.sampler.first_refusal).partition("\n")[0][:160]
+            verdict.unchecked["op"] = f"no sample was found that it accepts ({refusal})"
         elif "value" in checks and "value" not in ran:
             verdict.unchecked["op"] = "every sample falls back"
         elif not verdict.failures:
+            if not has_eager(self.op):
+                verdict.note(
+                    "torch has no such op, so the lowering itself gave the expected values"
+                )
             if self.op.dynamic and "dynamic" in checks and "dynamic" not in ran:
                 verdict.unchecked["dynamic"] = "the rule asked for exact sizes in every sample"
             if self.op.derive and "gradient" in checks and "gradient" not in ran:
-                verdict.unchecked["backward"] = "eager differentiated no sample"
-
-
-def _raised(error: Exception) -> Mismatch:
-    if isinstance(error, LoweringError):
-        return Mismatch("wrong shape", str(error))
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = [each for each in frames if "site-packages" not in each.filename]
-    ours = [
-        each
-        for each in ours
-        if "_core" not in each.filename and "verification" not in each.filename
-    ]
-    place = f"\nat {ours[-1].filename}:{ours[-1].lineno}: {ours[-1].line}" if ours else ""
-    return Mismatch(f"raises {type(error).__name__}", f"{str(error).strip()[:400]}{place}")
-
-
-def _judge_rejection(sample: Sample, run: Run) -> Mismatch | None:
-    if run.error is not None:
-        return None
-    complaint = str(sample.expected).partition("\n")[0][:200]
-    detail = f"expected {type(sample.expected).__name__}: {complaint}\nactual   {show(run.results)}"
-    gist = "dtype" if "not implemented for" in complaint else complaint[:48]
-    return Mismatch(f"accepts what eager refuses: {gist}", detail)
-
-
-def _judge_zero(_: Sample, run: Run) -> Mismatch | None:
-    if run.error is not None:
-        return _raised(run.error)
-    if any(torch.as_tensor(each).count_nonzero() for each in run.results):
-        return Mismatch("does not preserve zero", f"expected zeros, actual {show(run.results)}")
-    return None
-
-
-def _declared_difference(call: Call, results: list[Any]) -> Mismatch | None:
-    """How ``shapes`` differs from what was computed, in sizes that do not depend on data."""
-    try:
-        declared = leaves(shapes_of(call.op, call.bound))
-    except NeedsBucket:
-        return None
-    except Exception as error:
-        return replace(_raised(error), kind="the shape rule raises")
-    for spec, result in zip(declared, results):
-        if is_tensor(spec) and isinstance(result, torch.Tensor):
-            fixed = [(a, b) for a, b in zip(spec.shape, result.shape) if isinstance(a, int)]
-            same = spec.ndim == result.ndim and all(a == b for a, b in fixed)
-            if not same or to_torch(spec.dtype) != result.dtype:
-                return Mismatch("wrong shape rule", f"declared {spec}, computed {show(result)}")
-    return None
+                verdict.unchecked["backward"] = "no sample has a gradient to compare with"
 
 
 def verify(op: Op, callers: Mapping[str, int], settings: Settings) -> Verdict:

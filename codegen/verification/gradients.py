@@ -12,7 +12,7 @@ import torch
 from aten_xla._core.op import leaves, map_leaves
 from codegen.verification import invariants
 from codegen.verification.calls import Call, is_inexact, widened
-from codegen.verification.runs import Pullback
+from codegen.verification.runs import Pullback, Run, execute
 from codegen.verification.samples import Sample
 
 
@@ -55,9 +55,7 @@ def _differentiate(
 def case(sample: Sample) -> Case | None:
     """None where eager has no gradient, or an input that is not finite makes it meaningless."""
     call = sample.call
-    names = [
-        name for name, value in call.named.items() for x in leaves(value) if torch.is_tensor(x)
-    ]
+    names = _tensor_names(call)
     inputs = [place for place, tensor in enumerate(call.tensors) if is_inexact(tensor)]
     if not all(call.tensors[place].isfinite().all() for place in inputs):
         return None
@@ -72,3 +70,25 @@ def case(sample: Sample) -> Case | None:
             chosen = [names[place] for place in inputs]
             return Case(sample, Pullback(inputs, given), chosen, expected) if given else None
     return None
+
+
+def own_case(sample: Sample) -> Case | None:
+    """For an op that torch lacks: JAX's derivative of the lowering, away from edge values."""
+    call, generator = sample.call, torch.Generator().manual_seed(0)
+    inputs = [place for place, tensor in enumerate(call.tensors) if is_inexact(tensor)]
+    given = {
+        place: torch.randn(each.shape, dtype=each.dtype, generator=generator)
+        for place, each in enumerate(sample.expected)
+        if is_inexact(each)
+    }
+    if call.is_edge or not inputs or not given:
+        return None
+    pullback = Pullback(inputs, given)
+    execute([run := Run(replace(call, op=replace(call.op, derive=None)), pullback=pullback)])
+    if run.error is not None or not all(each.isfinite().all() for each in run.results):
+        return None
+    return Case(sample, pullback, [_tensor_names(call)[place] for place in inputs], run.results)
+
+
+def _tensor_names(call: Call) -> list[str]:
+    return [name for name, value in call.named.items() for x in leaves(value) if torch.is_tensor(x)]

@@ -14,7 +14,7 @@ import torch
 
 from aten_xla._core import trace
 from aten_xla._core.dtypes import as_dtype, convert, to_torch
-from aten_xla._core.errors import NeedsBucket
+from aten_xla._core.errors import NeedsBucket, Rejected
 from aten_xla._core.op import leaves, map_leaves
 from aten_xla._core.signature import Kind, is_tensor
 from aten_xla._core.sizes import Size
@@ -50,6 +50,8 @@ class Run:
 
     results: list[Any] = field(default_factory=list)
     error: Exception | None = None
+    # Whether the error is one of the entry's own checks, not a fault.
+    is_refused: bool = False
     draws: bool = False
     # The symbols that the entry did not ask to be read.
     stretches: dict[str, padding.Stretch] = field(default_factory=dict)
@@ -187,6 +189,7 @@ class Run:
         packed, passed = jax.tree.structure(self.jaxpr[1]).unflatten(map(np.asarray, flat))
         if not all(passed):
             self.error = self._errors[list(map(bool, passed)).index(False)]
+            self.is_refused = True
             return
         for (data, shape), is_number in zip(packed, self._is_number):
             if shape is not None:
@@ -250,7 +253,7 @@ def execute(runs: Sequence[Run]) -> None:
             try:
                 traced += [run] * run.prepare()
             except Exception as error:
-                run.error = error
+                run.error, run.is_refused = error, isinstance(error.__context__, Rejected)
         for start in range(0, len(traced), _RUNS_PER_COMPILE):
             _launch(traced[start : start + _RUNS_PER_COMPILE])
 

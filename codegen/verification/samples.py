@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from aten_xla._core.errors import NeedsBucket
 from aten_xla._core.op import Op
+from aten_xla.frontends.torch_calls import shapes_of
 from codegen.verification import synthesis
 from codegen.verification.calls import Call, varied
 from codegen.verification.harvest import harvested
+from codegen.verification.runs import Run, execute
 
+_ABOUT_DTYPES = re.compile("not implemented for|scalar type|dtype|floating")
 _HALVES = ("'Half'", "'BFloat16'", "'ComplexHalf'", "dtype Half", "dtype BFloat16")
 
 
@@ -29,13 +35,19 @@ def has_tag(op: Op, name: str) -> bool:
     return getattr(torch.Tag, name, None) in getattr(op.torch_op, "tags", ())
 
 
+def has_eager(op: Op) -> bool:
+    """Whether torch computes the op itself. One that a manifest defines has only its lowering."""
+    return op.name.startswith("aten::")
+
+
 class Sampler:
     def __init__(self, op: Op, callers: Mapping[str, int]) -> None:
         self.op, self.callers = op, callers
         self._seen: Counter[Hashable] = Counter()
-        self.is_pointwise = has_tag(op, "pointwise") or not op.name.startswith("aten::")
+        self.first_refusal: Exception | None = None
+        self._is_pointwise = has_tag(op, "pointwise") or not has_eager(op)
         # Elsewhere, where a NaN spreads depends on the algorithm.
-        self._takes_edges = self.is_pointwise or has_tag(op, "reduction") or not callers
+        self._takes_edges = self._is_pointwise or has_tag(op, "reduction") or not callers
 
     def _candidates(self, dtype: torch.dtype) -> list[Call]:
         calls = harvested(self.op, self.callers, dtype)
@@ -45,6 +57,8 @@ class Sampler:
                 calls = [synthesis.recast(call, dtype) for call in others]
         if self._takes_edges or not calls:
             calls += synthesis.synthesised(self.op, dtype)
+        if self._is_pointwise:
+            calls += synthesis.with_mixed_dtypes(calls, dtype)
         return calls
 
     def choose(self, name: str, count: int, with_error_inputs: bool) -> list[Sample]:
@@ -52,16 +66,24 @@ class Sampler:
         dtype = getattr(torch, name)
         outcomes = {call: _outcome(call) for call in self._candidates(dtype)}
         accepted = [call for call, outcome in outcomes.items() if isinstance(outcome, list)]
+        # On trivial inputs eager may return before it looks at the dtype.
+        if any(map(_refuses_dtype, outcomes.values())) and all(map(_is_trivial, accepted)):
+            outcomes = {call: each for call, each in outcomes.items() if call not in accepted}
+            accepted = []
+        if not accepted:
+            self.first_refusal = self.first_refusal or next(iter(outcomes.values()))
         full = [call for call in accepted if call.tensors and all(t.numel() for t in call.tensors)]
         if self._takes_edges and full:
             base = max(full, key=lambda call: min(call.elements, 60))
             for finite in (True, False)[: 2 - dtype.is_complex]:
-                for any_shape in (True, False)[not self.is_pointwise :]:
+                for any_shape in (True, False)[not self._is_pointwise :]:
                     edge = synthesis.with_edge_values(base, dtype, finite, any_shape)
                     if isinstance(outcome := _outcome(edge), list):
                         outcomes[edge] = outcome
                         accepted.append(edge)
                         break
+        if not has_eager(self.op):
+            return _lowered(varied(accepted, count, self._seen), name)
         if with_error_inputs:
             outcomes |= {call: _outcome(call) for call in harvested(self.op, self.callers, None)}
         # One call for each of eager's complaints. They cost a trace at most, so all are kept.
@@ -74,11 +96,29 @@ class Sampler:
         return [Sample(call, name, outcomes[call]) for call in chosen]
 
 
+def _lowered(calls: list[Call], dtype: str) -> list[Sample]:
+    """Samples whose expected results are the lowering's, less those that a check refuses."""
+    execute(runs := [Run(call) for call in calls])
+    return [Sample(run.call, dtype, run.results) for run in runs if not run.is_refused]
+
+
 def _outcome(call: Call) -> Any:
     try:
-        return call.eager()
+        if has_eager(call.op):
+            return call.eager()
+        with suppress(NeedsBucket):
+            shapes_of(call.op, call.bound)
+        return []
     except Exception as error:
         return error.with_traceback(None)
+
+
+def _is_trivial(call: Call) -> bool:
+    return any(tensor.numel() <= 1 for tensor in call.tensors)
+
+
+def _refuses_dtype(outcome: Any) -> bool:
+    return isinstance(outcome, Exception) and bool(_ABOUT_DTYPES.search(str(outcome)))
 
 
 def _is_gap_in_cpu_kernels(error: Exception) -> bool:

@@ -138,12 +138,30 @@ def with_edge_values(call: Call, dtype: torch.dtype, finite: bool, any_shape: bo
     return replace(call.map(fill), is_edge=True)
 
 
+def _converted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    real = tensor.real if tensor.is_complex() else tensor
+    return (real if dtype.is_signed else real.double().abs()).to(dtype)
+
+
 def recast(call: Call, dtype: torch.dtype) -> Call:
     """The call with its float tensors in another dtype."""
-
-    def convert(tensor: torch.Tensor) -> torch.Tensor:
-        real = tensor.real if tensor.is_complex() else tensor
-        return real.to(dtype) if dtype.is_signed else real.abs().to(dtype)
-
     has_floats = any(map(is_inexact, call.tensors))
-    return call.map(lambda each: convert(each) if is_inexact(each) or not has_floats else each)
+    return call.map(
+        lambda each: _converted(each, dtype) if is_inexact(each) or not has_floats else each
+    )
+
+
+def with_mixed_dtypes(calls: list[Call], dtype: torch.dtype) -> list[Call]:
+    """Calls whose last tensor has another dtype, as promotion treats it with and without dims."""
+    several = [call for call in calls if sum(each.dtype is dtype for each in call.tensors) > 1]
+    base = next((call for call in several if all(each.numel() > 1 for each in call.tensors)), None)
+    if base is None:
+        return []
+    last = base.tensors[-1]
+    others = [(last, torch.int32), (last, torch.float32), (last.flatten()[0], torch.float64)]
+    return [
+        base.map(lambda each, other=other: other if each is last else each)  # type: ignore[misc]
+        for tensor, to in others
+        if to is not dtype
+        for other in [_converted(tensor, to)]
+    ]
