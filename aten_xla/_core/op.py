@@ -83,6 +83,8 @@ class Op:
     onnx: Callable[..., Any] | None = None
     platforms: Sequence[str] = ()
     variants: Sequence[str] = ()
+    # Whether the dynamic rule is `pointwise` and nothing else.
+    is_pointwise: bool = False
     preserves_zero: bool = False
     tolerance: dict[str, Tolerance] = field(default_factory=dict)
 
@@ -203,11 +205,6 @@ class Op:
         # A second draw of random numbers would give the two forms different values.
         is_repeatable = self.is_pointwise and trace.current().draws == draws
         return self._with_spread(value, given) if is_repeatable else value
-
-    @cached_property
-    def is_pointwise(self) -> bool:
-        """Whether the dynamic rule is ``pointwise`` and nothing else."""
-        return self.dynamic is not None and self.dynamic.__code__.co_names == ("rules", "pointwise")
 
     def _with_spread(self, value: Any, args: list[Any]) -> Any:
         """Also compute a pointwise op on selected rows where they lay, if its operands allow."""
