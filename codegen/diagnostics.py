@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+_MAX_SUGGESTIONS = 300
+
 
 @dataclass(frozen=True)
 class Source:
@@ -25,7 +27,7 @@ class Location:
 
     def at_word(self, word: str) -> Location:
         """Where ``word`` first stands in the stretch, however YAML quoted or folded it."""
-        pattern = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+        pattern = re.compile(rf"(?<!\w){re.escape(word[:200])}(?!\w)")
         last = min(max(self.line, self.end_line), len(self.source.lines) - 1)
         for line in range(self.line, last + 1):
             if found := pattern.search(self.source.lines[line], self.column * (line == self.line)):
@@ -42,19 +44,25 @@ class Diagnostic:
     message: str
     op: str = ""
     field: str = ""
+    severity: str = "error"
 
     def __str__(self) -> str:
         place = self.location
         context = ", ".join(filter(None, [self.op, self.field and f"field `{self.field}`"]))
-        text = f"{place}: error: {context + ': ' if context else ''}{self.message}"
+        text = f"{place}: {self.severity}: {context + ': ' if context else ''}{self.message}"
+        text = _printable(text if len(text) <= 1000 else f"{text[:700]} ... {text[-200:]}")
         if (
             place.line < len(place.source.lines)
             and (line := place.source.lines[place.line]).strip()
         ):
             start = max(0, place.column - 120)
-            shown = "".join(c if c.isprintable() else " " for c in line[start : start + 240])
+            shown = _printable(line[start : start + 240])
             text += f"\n    {shown}\n    {' ' * (place.column - start)}^"
         return text
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 class CodegenError(Exception):
@@ -63,8 +71,12 @@ class CodegenError(Exception):
 
 class ManifestError(CodegenError):
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        # A fault in a family would otherwise be told once for each of its ops.
+        distinct: dict[object, Diagnostic] = {}
+        for each in diagnostics:
+            distinct.setdefault((str(each.location), each.message), each)
         self.diagnostics = sorted(
-            dict.fromkeys(diagnostics), key=lambda each: (each.location.line, each.location.column)
+            distinct.values(), key=lambda each: (each.location.line, each.location.column)
         )
         total = len(self.diagnostics)
         summary = f"{total} error{'s' * (total != 1)}; nothing was written"
@@ -85,12 +97,23 @@ class Reporter:
     def error(self, location: Location, message: str) -> None:
         self.found.append(Diagnostic(location, message, self.op, self.field))
 
+    def suggestion(self, word: str, known: Iterable[str]) -> str:
+        """Like ``suggestion``, which is slow, until the errors are too many to read."""
+        return suggestion(word, known) if len(self.found) < _MAX_SUGGESTIONS else ""
+
     def raise_any(self) -> None:
         if self.found:
             raise ManifestError(self.found)
 
 
+def closest(word: str, known: Iterable[str]) -> str | None:
+    # Sorted, so that a tie does not depend on the order of a set.
+    names = sorted(known)
+    same = [name for name in names if name.lower() == word.lower()]
+    return next(iter(same or difflib.get_close_matches(word[:100], names, 1, 0.6)), None)
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A clause to end a message with, naming the closest known spelling if one is close."""
-    close = difflib.get_close_matches(word[:100], list(known), 1, 0.6)
-    return f"; did you mean `{close[0]}`?" if close else ""
+    close = closest(word, known)
+    return f"; did you mean `{close}`?" if close else ""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 from collections.abc import Iterable, Mapping
 
-from codegen import onnx_rules
+from codegen import calls, onnx_rules
 from codegen.diagnostics import Reporter, suggestion
-from codegen.expressions import Expression, Scope, parse, python_name, resolve
+from codegen.expressions import Expression, Packets, Scope, python_name, resolve
 from codegen.helpers import Helper
 from codegen.model import Entry, Text
 from codegen.resolved import (
@@ -22,7 +23,7 @@ from codegen.resolved import (
     Precondition,
     ResolvedOp,
 )
-from codegen.schemas import Schema
+from codegen.syntax import parse
 
 _RESULT = ("result",)
 
@@ -31,7 +32,7 @@ def resolve_entry(
     entry: Entry,
     identifier: str,
     helpers: Mapping[str, Helper],
-    packets: Mapping[str, Mapping[str, Schema]],
+    packets: Packets,
     report: Reporter,
 ) -> ResolvedOp:
     return _EntryResolver(entry, helpers, packets, report.within(op=entry.name)).op(identifier)
@@ -42,7 +43,7 @@ class _EntryResolver:
         self,
         entry: Entry,
         helpers: Mapping[str, Helper],
-        packets: Mapping[str, Mapping[str, Schema]],
+        packets: Packets,
         report: Reporter,
     ) -> None:
         self.entry, self.fields, self.report = entry, entry.fields, report
@@ -50,10 +51,15 @@ class _EntryResolver:
         self.let_texts = {key.value: text for key, text in self.fields.get("let", {}).items()}
         self.new_sizes = self.fields.get("sizes", [])
         sizes = frozenset(each.name.value for each in self.new_sizes)
-        self.scope = Scope(entry.schema, frozenset(self.let_texts), sizes, helpers, packets)
+        # Promotion may turn a number into a tensor.
+        unsure = (None, "number") if self.fields.keys() & {"dtype", "promote"} else (None,)
+        found = ((each.name, calls.kind_of(each)) for each in entry.schema.arguments)
+        kinds = {name: kind for name, kind in found if kind and kind not in unsure}
+        lets = frozenset(self.let_texts)
+        self.scope = Scope(entry.schema, lets, sizes, helpers, packets, kinds)
         self.lets: dict[str, Expression] = {}
         self._resolving: list[str] = []
-        self.calls: set[str] = set()
+        self.calls: set[frozenset[str]] = set()
 
     def op(self, identifier: str) -> ResolvedOp:
         entry, fields = self.entry, self.fields
@@ -68,12 +74,15 @@ class _EntryResolver:
         if "shape" in fields and "dtype" in fields:
             op.inference = self.inference()
         else:
-            for name in {"shape", "dtype"} & fields.keys():
+            self.preconditions()
+            for name in sorted({"shape", "dtype"} & fields.keys()):
                 self.rule(name, fields[name])
         if self.is_composite:
             op.composition = self.composition(with_checks=op.inference is None)
         elif "lower" in fields:
             op.lowering = self.lowering()
+        if self.is_composite or "lower" not in fields:
+            self.check_unused_rules()
         op.padding = self.padding() if "dynamic" in fields else None
         op.derivative = self.derivative() if "backward" in fields else None
         if "onnx" in fields:
@@ -86,14 +95,18 @@ class _EntryResolver:
         def fault(field: str, message: str) -> None:
             self.report.within(field=field).error(entry.location, message)
 
-        taken = set(self.scope.arguments)
+        taken = {*self.scope.arguments, *map(python_name, self.scope.arguments)}
+        if len(set(map(python_name, self.scope.arguments))) < len(self.scope.arguments):
+            fault("func", "two arguments differ only by a final `_`; rename one")
         for name in [*fields.get("let", {}), *(each.name for each in self.new_sizes)]:
             inside = self.report.within(field="let" if name in fields.get("let", {}) else "sizes")
-            if not re.fullmatch(r"[A-Za-z_]\w*", name.value, re.ASCII):
+            if not re.fullmatch(r"[A-Za-z_]\w*", name.value, re.ASCII) or keyword.iskeyword(
+                name.value
+            ):
                 inside.error(name.location, f"`{name.value}` is not a name")
-            elif name.value in taken or name.value in ("result", "grad"):
+            elif python_name(name.value) in taken or name.value in ("result", "grad"):
                 inside.error(name.location, f"the name `{name.value}` is already in use")
-            taken.add(name.value)
+            taken |= {name.value, python_name(name.value)}
         for field in ("lower", "dynamic", "sizes") if self.is_composite else ():
             if field in fields:
                 fault(field, f"a composite takes `{field}` from the ops that it calls")
@@ -101,17 +114,26 @@ class _EntryResolver:
             fault("backward", "an op with `sizes` is differentiated through its lowering")
         arguments, returns = entry.schema.arguments, entry.schema.returns
         is_unary = arguments and arguments[0].base == "Tensor" and returns == ("Tensor",)
+        if entry.damaged:
+            return
         if not is_unary and ("inplace" in fields.get("variants", ()) or "sparse" in fields):
             field = "sparse" if "sparse" in fields else "variants"
             fault(field, "this needs a tensor as the first argument and as the only result")
-        if entry.damaged:
-            return
         if not self.is_composite and "lower" not in fields:
             fault("lower", "the entry needs `lower` or `composite`")
         for field in ("shape", "dtype"):
             needed = not self.is_composite or (field == "dtype" and "shape" in fields)
             if needed and field not in fields:
                 fault(field, f"the entry needs `{field}`, or a `family` that gives it")
+
+    def check_unused_rules(self) -> None:
+        """Find the faults in rules that an entry with other faults never gets to use."""
+        if "lower" not in self.fields and not self.is_composite:
+            self.promotions()
+        for text in self.fields.get("lower", {}).values():
+            self.rule("lower", text, _RESULT)
+        for each in self.new_sizes:
+            self.rule("sizes", each.value)
 
     def rule(
         self, field: str, text: Text, implicit: Iterable[str] = (), tree: ast.expr | None = None

@@ -3,26 +3,43 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import keyword
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
+from codegen import calls
 from codegen.diagnostics import Reporter, suggestion
 from codegen.helpers import BUILTINS, CONSTANTS, MODULES, Helper, attributes
 from codegen.model import Text
 from codegen.schemas import Schema
+from codegen.syntax import parse
 
 UNFINISHED = "TODO"
 _RESERVED = {*MODULES, *BUILTINS, "rt", "rules", "kernels", "ops", "op", "result", "grad"}
-_FORBIDDEN = (ast.NamedExpr, ast.Await, ast.Yield, ast.YieldFrom)
+_TORCH_METHODS = {"dim": "ndim", "numel": "size", "size": "shape[...]", "to": "astype(...)"}
+_ATTRIBUTES = (
+    *("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "weak_type", "type", "value"),
+    *("T", "mT", "at", "real", "imag", "data", "count", "symbols", "aval", "reshape", "astype"),
+    *("sum", "min", "max", "mean", "all", "any", "item", "flat"),
+)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)
 
 
 def python_name(name: str) -> str:
     """An argument's or let's name in generated code, where it must shadow nothing."""
     return f"{name}_" if name in _RESERVED or keyword.iskeyword(name) else name
+
+
+def schema_name(name: str) -> str:
+    """A rule writes ``from_`` for what the schema calls ``from``."""
+    return name[:-1] if name.endswith("_") and keyword.iskeyword(name[:-1]) else name
+
+
+# The overloads of each op, as in ``packets["add"]["aten::add"]["Tensor"]``.
+Packets = Mapping[str, Mapping[str, Mapping[str, Schema]]]
 
 
 @dataclass(frozen=True)
@@ -33,14 +50,15 @@ class Scope:
     lets: frozenset[str]
     sizes: frozenset[str]
     helpers: Mapping[str, Helper]
-    # The overloads of each op, by names such as "aten::add".
-    packets: Mapping[str, Mapping[str, Schema]]
+    packets: Packets
+    # What some arguments are sure to be when a rule runs, as ``calls.kind_of`` names it.
+    kinds: Mapping[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def arguments(self) -> list[str]:
         return [each.name for each in self.schema.arguments]
 
-    @property
+    @cached_property
     def tensors(self) -> list[str]:
         return [each.name for each in self.schema.arguments if each.base == "Tensor"]
 
@@ -51,8 +69,8 @@ class Expression:
     lets: set[str] = field(default_factory=set)
     arguments: set[str] = field(default_factory=set)
     implicit: set[str] = field(default_factory=set)
-    # The overloads that it may call, by full name.
-    ops: set[str] = field(default_factory=set)
+    # For each call of an op, the full names of the overloads that it may mean.
+    ops: set[frozenset[str]] = field(default_factory=set)
     # Whether it computes with tensors' values, rather than only their shapes.
     reads_data: bool = False
     # The helper that the whole expression is a call of.
@@ -61,23 +79,6 @@ class Expression:
     @property
     def code(self) -> str:
         return ast.unparse(self.tree)
-
-
-def parse(text: Text, report: Reporter) -> ast.expr | None:
-    if not text.value:
-        report.error(text.location, "the expression is empty")
-        return None
-    # In brackets, an expression may run over several lines.
-    try:
-        tree = ast.parse(f"(\n{text.value}\n)", mode="eval").body
-    except (SyntaxError, ValueError) as error:
-        report.error(text.location, f"not a Python expression: {getattr(error, 'msg', error)}")
-        return None
-    for node in ast.walk(tree):
-        if isinstance(node, _FORBIDDEN):
-            report.error(text.location, "a rule is a plain expression; name values with `let`")
-            return None
-    return tree
 
 
 def resolve(
@@ -104,6 +105,13 @@ def _code(text: str) -> ast.expr:
     return ast.Name(text, ast.Load())
 
 
+def _dotted(node: ast.expr) -> list[str] | None:
+    """The names in ``a.b.c``."""
+    if isinstance(node, ast.Attribute):
+        return (path := _dotted(node.value)) and [*path, node.attr]
+    return [node.id] if isinstance(node, ast.Name) else None
+
+
 class _Resolver(ast.NodeTransformer):
     def __init__(
         self, text: Text, scope: Scope, report: Reporter, implicit: frozenset[str], ops_first: bool
@@ -113,6 +121,7 @@ class _Resolver(ast.NodeTransformer):
         self.found = Expression(ast.Constant(None))
         self.locals: list[str] = []
         self.callees: dict[int, Helper] = {}
+        self.op_calls: set[int] = set()
         # Names that stand where only a tensor's shape or presence matters.
         self.shape_only: set[int] = set()
 
@@ -128,8 +137,8 @@ class _Resolver(ast.NodeTransformer):
         if name in self.implicit and ("grad" in self.implicit or name not in scope.arguments):
             self.found.implicit.add(name)
             return _code(name)
-        if name in scope.arguments:
-            self.found.arguments.add(name)
+        if schema_name(name) in scope.arguments:
+            self.found.arguments.add(schema_name(name))
         elif name in scope.lets:
             self.found.lets.add(name)
         elif name not in scope.sizes:
@@ -138,34 +147,49 @@ class _Resolver(ast.NodeTransformer):
 
     def packet(self, name: str) -> str | None:
         """The op that a bare name means: one in the entry's own namespace, else ATen's."""
-        names = [f"{self.scope.schema.namespace}::{name}", f"aten::{name}"]
-        found = next((each for each in names if each in self.scope.packets), None)
-        others = (each for each in self.scope.packets if each.endswith(f"::{name}"))
-        return found or next(others, None)
+        packets = self.scope.packets.get(name, {})
+        preferred = (f"{self.scope.schema.namespace}::{name}", f"aten::{name}", *packets)
+        return next((each for each in preferred if each in packets), None)
+
+    def overloads(self, packet: str) -> Mapping[str, Schema]:
+        return self.scope.packets[packet.partition("::")[2]][packet]
 
     def op_code(self, packet: str, overload: str | None, call: ast.Call | None) -> ast.expr:
-        overloads, base = self.scope.packets[packet], packet.partition("::")[2]
+        overloads, base = self.overloads(packet), packet.partition("::")[2]
         code = f"ops.{base}" if packet.startswith("aten::") else f"ops[{packet!r}]"
         candidates = list(overloads.values())
         if overload is not None:
-            code, key = f"{code}.{overload}", "" if overload == "default" else overload
+            key = "" if overload == "default" else schema_name(overload)
+            code = f"getattr({code}, {key!r})" if keyword.iskeyword(key) else f"{code}.{overload}"
             if key not in overloads:
                 hint = suggestion(overload, [each or "default" for each in overloads])
                 self.error(overload, f"`{base}` has no overload `{overload}` in the manifest{hint}")
                 return _code(code)
             candidates = [overloads[key]]
         if call is not None:
-            faults = {each.name: _misfit(_op_signature(each), call) for each in candidates}
+            faults = {each.name: calls.op_misfit(each, call) for each in candidates}
             if all(faults.values()):
-                self.error(
-                    base, f"wrong arguments for {candidates[0].text}: {faults[candidates[0].name]}"
-                )
-            candidates = [each for each in candidates if not faults[each.name]]
+                first = candidates[0]
+                self.error(base, f"wrong arguments for {first.text}: {faults[first.name]}")
+            fitting = [each for each in candidates if not faults[each.name]]
+            candidates = calls.likely_overloads(fitting, call, self.kind_of)
+            self.op_calls.add(id(call))
         self.found.reads_data = True
-        # Which of several overloads a call means depends on types, which only run time knows.
-        if len(candidates) == 1:
-            self.found.ops.add(candidates[0].name)
+        if candidates:
+            self.found.ops.add(frozenset(each.name for each in candidates))
         return _code(code)
+
+    def kind_of(self, node: ast.expr) -> str | None:
+        """What an argument of a call is sure to be, as ``calls.kind_of`` names it."""
+        if isinstance(node, ast.Name) and node.id not in self.locals:
+            if node.id in self.implicit:
+                return None
+            return self.scope.kinds.get(node.id)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and self.ops_first:
+            packet = self.packet(node.func.id)
+            results = {each.returns for each in self.overloads(packet).values()} if packet else None
+            return "tensor" if results == {("Tensor",)} else None
+        return calls.kind_of_literal(node, self.kind_of)
 
     def function(self, name: str, call: ast.Call | None) -> ast.expr | None:
         packet, helper = self.packet(name), self.scope.helpers.get(name)
@@ -173,6 +197,9 @@ class _Resolver(ast.NodeTransformer):
             return self.op_code(packet, None, call)
         if helper is None:
             return _code(name) if name in BUILTINS else None
+        return self.helper_code(helper, call)
+
+    def helper_code(self, helper: Helper, call: ast.Call | None) -> ast.expr:
         self.found.reads_data |= helper.module != "rules"
         if call is not None:
             self.callees[id(call)] = helper
@@ -180,9 +207,9 @@ class _Resolver(ast.NodeTransformer):
             if helper.takes_result and not given and "result" in self.implicit:
                 call.keywords.append(ast.keyword("result", _code("result")))
                 self.found.implicit.add("result")
-            if helper.signature and (fault := _misfit(helper.signature, call)):
+            if helper.signature and (fault := calls.misfit(helper.signature, call)):
                 shown = str(helper.signature).replace("Ellipsis", "...")
-                self.error(name, f"wrong arguments for `{name}{shown}`: {fault}")
+                self.error(helper.name, f"wrong arguments for `{helper.name}{shown}`: {fault}")
         return _code(helper.code)
 
     def unknown(self, name: str) -> ast.expr:
@@ -193,9 +220,14 @@ class _Resolver(ast.NodeTransformer):
         else:
             scope = self.scope
             own = [*scope.arguments, *scope.lets, *scope.sizes, *self.implicit, "tensors"]
-            ops = [packet.partition("::")[2] for packet in scope.packets]
-            known = [*own, *scope.helpers, *ops, *MODULES, *CONSTANTS, *BUILTINS]
-            self.error(name, f"unknown name `{name}`{suggestion(name, known)}")
+            helpers = (each for each in scope.helpers if "." not in each)
+            known = chain(helpers, scope.packets, MODULES, CONSTANTS, BUILTINS, own)
+            hint = self.report.suggestion(name, known)
+            if name in ("torch", "np", "numpy", "F"):
+                hint = "; a rule computes with `jnp`, `lax` and the manifest's ops"
+            elif name in (attributes("jax.numpy") or ()):
+                hint = f"; did you mean `jnp.{name}`?"
+            self.error(name, f"unknown name `{name}`{hint}")
         return _code(name)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -216,27 +248,53 @@ class _Resolver(ast.NodeTransformer):
         owner = node.value
         if node.attr in ("shape", "ndim", "size", "dtype"):
             self.shape_only.add(id(owner))
-        if isinstance(owner, ast.Name):
-            name = owner.id
-            packet = self.packet(name)
+        if (path := _dotted(node)) is not None:
+            name, packet = path[0], self.packet(path[0]) if len(path) == 2 else None
             names_overload = packet and (
-                node.attr == "default" or node.attr in self.scope.packets[packet]
+                node.attr == "default" or schema_name(node.attr) in self.overloads(packet)
             )
-            is_value = not (call and names_overload) and self.value(name) is not None
-            if not is_value and name in MODULES:
-                known = attributes(name)
-                if known is not None and node.attr not in known:
-                    self.error(
-                        node.attr, f"`{name}` has no `{node.attr}`{suggestion(node.attr, known)}"
-                    )
-                self.found.reads_data |= name != "math" and node.attr not in CONSTANTS
-                return node
-            if not is_value and packet:
-                return self.op_code(packet, node.attr, call)
-            if not is_value and any(each.module == name for each in self.scope.helpers.values()):
-                return self.function(node.attr, call) or self.unknown(node.attr)
+            if (call and names_overload) or self.value(name) is None:
+                if helper := self.scope.helpers.get(".".join(path)):
+                    return self.helper_code(helper, call)
+                if name in MODULES:
+                    self.check_module_path(path)
+                    self.found.reads_data |= name != "math" and node.attr not in CONSTANTS
+                    return node
+                if packet:
+                    return self.op_code(packet, node.attr, call)
+                if self.is_unknown_helper(path):
+                    return node
+            elif len(path) == 2 and self.scope.kinds.get(name) == "tensor":
+                self.check_tensor_attribute(node.attr, call)
         node.value = self.visit(owner)
         return node
+
+    def check_module_path(self, path: Sequence[str]) -> None:
+        module = MODULES[path[0]][1]
+        for index, name in enumerate(path[1:], 1):
+            if (known := attributes(module)) is None:
+                return
+            if name not in known:
+                hint = self.report.suggestion(name, known)
+                self.error(name, f"`{'.'.join(path[:index])}` has no `{name}`{hint}")
+            module += f".{name}"
+
+    def is_unknown_helper(self, path: Sequence[str]) -> bool:
+        """Report ``module.name`` where the module is known and the name is not."""
+        prefix = ".".join(path[:-1]) + "."
+        known = [
+            each.removeprefix(prefix) for each in self.scope.helpers if each.startswith(prefix)
+        ]
+        if known:
+            hint = self.report.suggestion(path[-1], known)
+            self.error(path[-1], f"`{prefix[:-1]}` has no `{path[-1]}`{hint}")
+        return bool(known)
+
+    def check_tensor_attribute(self, name: str, call: ast.Call | None) -> None:
+        if call is not None and name in _TORCH_METHODS:
+            self.error(name, f"a tensor here is not torch's: write `.{_TORCH_METHODS[name]}`")
+        elif call is None and name not in _ATTRIBUTES and (hint := suggestion(name, _ATTRIBUTES)):
+            self.error(name, f"a tensor has no `{name}`{hint}")
 
     def spread(self, args: Sequence[ast.expr]) -> list[ast.expr]:
         """Positional arguments, with ``*tensors`` written out."""
@@ -262,7 +320,7 @@ class _Resolver(ast.NodeTransformer):
         written, callee = list(node.keywords), node.func
         if isinstance(callee, ast.Name):
             found = None if callee.id in self.locals else self.function(callee.id, node)
-            node.func = found or self.value(callee.id) or self.unknown(callee.id)
+            node.func = found or self.visit_Name(callee)
             helper = self.callees.get(id(node))
             if (helper and helper.module == "rules") or callee.id in ("len", "isinstance"):
                 self.shape_only.update(map(id, [*node.args, *(each.value for each in written)]))
@@ -273,6 +331,9 @@ class _Resolver(ast.NodeTransformer):
         node.args = [self.visit(arg) for arg in node.args]
         for each in written:
             each.value = self.visit(each.value)
+            if id(node) in self.op_calls and each.arg and schema_name(each.arg) != each.arg:
+                each.value = ast.Dict([ast.Constant(schema_name(each.arg))], [each.value])
+                each.arg = None
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
@@ -302,34 +363,3 @@ class _Resolver(ast.NodeTransformer):
 
 class _Resolved(ast.Name):
     """A name that is already spelled as in generated code."""
-
-
-def _op_signature(schema: Schema) -> inspect.Signature:
-    kind = inspect.Parameter
-    parameters = [
-        kind(
-            f"{each.name}_" if keyword.iskeyword(each.name) else each.name,
-            kind.KEYWORD_ONLY if each.keyword_only else kind.POSITIONAL_OR_KEYWORD,
-            default=... if each.has_default else kind.empty,
-        )
-        for each in schema.arguments
-    ]
-    # A schema may put a required argument after an optional one, which Python forbids.
-    return inspect.Signature(parameters, __validate_parameters__=False)
-
-
-def _misfit(signature: inspect.Signature, call: ast.Call) -> str | None:
-    """Why the call's arguments do not fit, if they do not."""
-    keywords = {each.arg: None for each in call.keywords if each.arg}
-    positional = [None for arg in call.args if not isinstance(arg, ast.Starred)]
-    is_open = len(positional) < len(call.args) or len(keywords) < len(call.keywords)
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
-    if not takes_any and (
-        unknown := [name for name in keywords if name not in signature.parameters]
-    ):
-        return f"it has no argument `{unknown[0]}`{suggestion(unknown[0], signature.parameters)}"
-    try:
-        (signature.bind_partial if is_open else signature.bind)(*positional, **keywords)
-    except TypeError as error:
-        return str(error)
-    return None

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import ast
-import importlib.machinery
+import importlib.util
 import inspect
+import keyword
 import math
+import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from codegen import paths
-from codegen.diagnostics import CodegenError, Reporter, suggestion
+from codegen.diagnostics import CodegenError, Reporter
 from codegen.model import DTYPES, Manifest
 
-# For each module that rules may name: the line that imports it, and its file inside jax.
+# For each module that rules may name: the line that imports it, and its full name.
 MODULES = {
-    "math": ("import math", None),
-    "jax": ("import jax", None),
-    "jnp": ("import jax.numpy as jnp", "numpy/__init__.py"),
-    "lax": ("from jax import lax", "lax/__init__.py"),
-    "special": ("from jax.scipy import special", "scipy/special.py"),
+    "math": ("import math", "math"),
+    "jax": ("import jax", "jax"),
+    "jnp": ("import jax.numpy as jnp", "jax.numpy"),
+    "lax": ("from jax import lax", "jax.lax"),
+    "special": ("from jax.scipy import special", "jax.scipy.special"),
 }
 CONSTANTS = {name: f"jnp.{name}" for name in DTYPES} | {
     "bool": "jnp.bool_",
@@ -31,8 +34,11 @@ CONSTANTS = {name: f"jnp.{name}" for name in DTYPES} | {
     "pi": "math.pi",
 }
 BUILTINS = frozenset(
-    ["abs", "all", "any", "bool", "complex", "enumerate", "float", "int", "isinstance", "len", "list", "max", "min", "range", "reversed", "round", "set", "sorted", "sum", "tuple", "zip"]
+    {"abs", "all", "any", "divmod", "enumerate", "isinstance", "len", "max", "min", "range"}
+    | {"reversed", "round", "slice", "sorted", "sum", "zip"}
+    | {"bool", "complex", "float", "int", "list", "set", "tuple"}
 )
+_PACKAGES = ("rules", "kernels")
 
 
 @dataclass(frozen=True)
@@ -72,34 +78,56 @@ def _signature(arguments: ast.arguments) -> inspect.Signature:
         parameters.append(kind(each.arg, kind.KEYWORD_ONLY, default=... if default else kind.empty))
     if arguments.kwarg:
         parameters.append(kind(arguments.kwarg.arg, kind.VAR_KEYWORD))
-    return inspect.Signature(parameters)
+    return inspect.Signature(parameters, __validate_parameters__=False)
 
 
 def _parse(path: Path) -> ast.Module:
     try:
-        return ast.parse(path.read_bytes(), str(path))
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(path.read_bytes(), str(path))
     except SyntaxError as error:
-        raise CodegenError(f"{path}:{error.lineno}:{error.offset}: error: {error.msg}") from None
+        place = f"{path}:{error.lineno or 1}:{error.offset or 1}"
+        raise CodegenError(f"{place}: error: {error.msg}") from None
+    except (OSError, ValueError, RecursionError, MemoryError) as error:
+        raise CodegenError(f"{path}: error: cannot read the module: {error}") from None
 
 
 def _definitions(path: Path, module: str) -> Iterator[Helper]:
     for node in _parse(path).body:
         if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
-            marks = [ast.unparse(each) for each in node.decorator_list]
+            marks = [ast.unparse(each).rpartition(".")[2] for each in node.decorator_list]
             signature = _signature(node.args) if set(marks) <= {"promotes"} else None
-            returns = ast.unparse(node.returns) if node.returns else ""
+            returns = (
+                ast.unparse(node.returns).strip("'").rpartition(".")[2] if node.returns else ""
+            )
             traits = ("promotes" in marks, returns == "Finished", returns == "None")
             yield Helper(module, node.name, signature, *traits)
-        elif isinstance(node, ast.Assign) and module not in ("rules", "kernels"):
-            names = (target.id for target in node.targets if isinstance(target, ast.Name))
-            yield from (Helper(module, name) for name in names if not name.startswith("_"))
+        elif module not in _PACKAGES:
+            yield from (Helper(module, name) for name in _bound(node) if not name.startswith("_"))
+
+
+def _bound(node: ast.stmt) -> list[str]:
+    """The constants and classes that a statement defines, and the names that it re-exports."""
+    if isinstance(node, ast.ClassDef):
+        return [node.name]
+    if isinstance(node, ast.ImportFrom) and node.level:
+        return [each.asname or each.name for each in node.names if each.name != "*"]
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+        return [each.id for each in names if isinstance(each.ctx, ast.Store)]
+    return []
+
+
+def alias_of(module: str) -> str:
+    """A user's module in generated code, where no argument and no import of ours can hide it."""
+    return "_" + module.replace(".", "_")
 
 
 @cache
 def builtin_helpers() -> dict[str, Helper]:
     found: dict[str, Helper] = {}
     homes: dict[str, Path] = {}
-    for package in ("rules", "kernels"):
+    for package in _PACKAGES:
         files = sorted((paths.RUNTIME / package).glob("[!_]*.py"))
         for path in files:
             for helper in _definitions(path, package):
@@ -114,43 +142,63 @@ def builtin_helpers() -> dict[str, Helper]:
 
 def _locate(module: str, folders: Iterable[str]) -> Path | None:
     """A module's source, found without importing it or its parents."""
-    search, origin = list(folders), None
+    search, origin = [Path(folder) for folder in folders], None
     for part in module.split("."):
-        spec = importlib.machinery.PathFinder.find_spec(part, search)
-        if spec is None:
-            return None
-        search, origin = list(spec.submodule_search_locations or []), spec.origin
-    return Path(origin) if origin and origin.endswith(".py") else None
+        files = (file for at in search for file in (at / part / "__init__.py", at / f"{part}.py"))
+        origin = next(filter(os.path.isfile, files), None)
+        search = [at / part for at in search if origin is None or origin.is_relative_to(at / part)]
+    return origin
+
+
+def _search_path(module: str) -> list[str]:
+    """Python's path, and the folder of a package that an editable install finds by a hook."""
+    top = module.partition(".")[0]
+    spec = None if top in sys.modules else importlib.util.find_spec(top)
+    folders = spec.submodule_search_locations if spec else None
+    return [*sys.path, *(str(Path(each).parent) for each in folders or [])]
 
 
 def helpers_for(manifest: Manifest, report: Reporter) -> dict[str, Helper]:
-    """The built-in helpers, and over them those of the manifest's ``imports``."""
+    """The built-in helpers, and over them those of the manifest's ``imports``.
+
+    Each stands under its own name and under ``module.name``.
+    """
     found = dict(builtin_helpers())
-    folder = manifest.path.parent
+    found |= {each.code: each for each in found.values()}
+    folder, report = manifest.path.parent, report.within(field="imports")
     for module in manifest.imports:
-        is_name = all(part.isidentifier() for part in module.value.split("."))
-        path = _locate(module.value, [str(folder), *sys.path]) if is_name else None
-        if path is None:
-            hint = suggestion(module.value, (file.stem for file in folder.glob("*.py")))
-            message = f"no module `{module.value}` beside the manifest or on Python's path{hint}"
-            report.within(field="imports").error(module.location, message)
+        name = module.value
+        parts = name.split(".")
+        is_name = all(part.isidentifier() and not keyword.iskeyword(part) for part in parts)
+        path = _locate(name, [str(folder), *_search_path(name)]) if is_name else None
+        if name.endswith(".py") and path is None:
+            report.error(module.location, f"name the module, not its file: `{name[:-3]}`")
+        elif path is None:
+            hint = report.suggestion(name, (file.stem for file in folder.glob("*.py")))
+            message = f"no module `{name}` beside the manifest or on Python's path{hint}"
+            report.error(module.location, message)
         else:
-            found |= {each.name: each for each in _definitions(path, module.value)}
+            try:
+                for each in _definitions(path, alias_of(name)):
+                    found[each.name] = found[f"{name}.{each.name}"] = each
+            except CodegenError as error:
+                report.error(module.location, str(error).replace(": error:", ":", 1))
     return found
 
 
 @cache
 def attributes(module: str) -> frozenset[str] | None:
-    """The names in one of ``MODULES``, or None if they are not known."""
+    """The names in ``math`` or a module of JAX's, or None if they are not known."""
     if module == "math":
         return frozenset(dir(math))
-    file, package = MODULES[module][1], _locate("jax", sys.path)
-    if file is None or package is None or not (package.parent / file).exists():
+    if (path := _locate(module, sys.path)) is None:
         return None
-    names = set()
-    for node in ast.walk(_parse(package.parent / file)):
+    names = {each.stem for each in path.parent.iterdir()} if path.stem == "__init__" else set()
+    for node in ast.walk(_parse(path)):
         if isinstance(node, ast.alias):
             names.add(node.asname or node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             names.add(node.id)
-    return frozenset(names)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+    return None if "*" in names else frozenset(names)

@@ -12,31 +12,33 @@ from typing import Any
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from codegen import model, schemas, source
-from codegen.diagnostics import Location, Reporter, Source, suggestion
+from codegen.diagnostics import Location, Reporter, closest
 from codegen.model import FIELDS, Check, Entry, Form, Manifest, NewSize, Text, Tolerance
+from codegen.nodes import is_null
 
-SECTION = re.compile(r"\s*# ==+ (.+?) ==+\s*$")
+SECTION = re.compile(r"\s*#\s*==+\s+(.+?)\s+==+\s*$")
 DEFAULT_SECTION = "Ops"
 
 
 def load(path: Path, report: Reporter, base: Manifest | None = None) -> Manifest:
     """Read a manifest. It may use the families of ``base``."""
-    text, root = source.read(path)
-    return _Loader(text, path, base).manifest(root, report)
-
-
-def _is_null(node: Node) -> bool:
-    return isinstance(node, ScalarNode) and node.tag.endswith(":null")
+    document = source.read(path, report)
+    return _Loader(document, path, base).manifest(document.root, report)
 
 
 class _Loader:
-    def __init__(self, text: Source, path: Path, base: Manifest | None) -> None:
-        self.source = text
+    def __init__(self, document: source.Document, path: Path, base: Manifest | None) -> None:
+        self.source, self.dropped, self.guessed = (
+            document.source,
+            document.dropped,
+            document.guessed,
+        )
+        self.damaged_families: set[str] = set()
         self.result = Manifest(path, families=dict(base.families) if base else {})
         self.sections = [
             (number, found[1])
-            for number, line in enumerate(text.lines)
-            if "# ==" in line and (found := SECTION.match(line))
+            for number, line in enumerate(self.source.lines)
+            if "==" in line and len(line) < 300 and (found := SECTION.match(line))
         ]
 
     def place(self, node: Node) -> Location:
@@ -44,23 +46,29 @@ class _Loader:
         return Location(self.source, start.line, start.column, end.line)
 
     def manifest(self, root: Node | None, report: Reporter) -> Manifest:
-        if root is None or _is_null(root):
+        if root is None or is_null(root):
             report.error(
                 Location(self.source, 0, 0), "the manifest is empty; it starts with `ops:`"
             )
             return self.result
+        if not isinstance(root, MappingNode):
+            report.error(self.place(root), "a manifest has `ops:` above its list of entries")
+            return self.result
         top = {key.value: node for key, node in self.pairs(root, report, model.TOP_LEVEL)}
-        if "imports" in top:
+        if "imports" in top and not is_null(top["imports"]):
             found = [
                 self.word(item, report.within(field="imports"))
                 for item in self.items(top["imports"])
             ]
             self.result.imports = [each for each in found if each]
-        if "families" in top and not _is_null(top["families"]):
+        if "families" in top and not is_null(top["families"]):
             allowed = [name for name, each in FIELDS.items() if each.in_families]
             for key, node in self.pairs(top["families"], report.within(field="families")):
                 inside = report.within(op=f"family {key.value}")
+                before = len(report.found)
                 self.result.families[key.value] = self.fields(node, inside, allowed)
+                if len(report.found) > before:
+                    self.damaged_families.add(key.value)
         if isinstance(top.get("ops"), SequenceNode):
             self.entries(top["ops"].value, report)
         elif "ops" in top or not report.found:
@@ -69,54 +77,66 @@ class _Loader:
         return self.result
 
     def entries(self, nodes: Iterable[Node], report: Reporter) -> None:
-        seen: dict[str, Location] = {}
+        seen: dict[str, Entry] = {}
         for node in nodes:
             if (entry := self.entry(node, report)) is None:
                 continue
-            if entry.name in seen:
-                message = f"the op is repeated; it first stands at line {seen[entry.name].line + 1}"
+            if (first := seen.setdefault(entry.name, entry)) is not entry:
+                message = f"the op is repeated; it first stands at line {first.location.line + 1}"
                 report.within(op=entry.name, field="func").error(entry.location, message)
-            else:
-                seen[entry.name] = entry.location
-                self.result.entries.append(entry)
+            self.result.entries.append(entry)
 
     def entry(self, node: Node, report: Reporter) -> Entry | None:
-        pairs = node.value if isinstance(node, MappingNode) else []
-        written = next((str(value.value) for key, value in pairs if key.value == "func"), "")
-        report = report.within(
-            op=schemas.full_name(written.partition("(")[0])[:80] if written else ""
-        )
+        if not isinstance(node, MappingNode):
+            report.error(self.place(node), "an entry starts with `- func:` and the op's schema")
+            return None
+        named = (value for key, value in node.value if key.value == "func")
+        written = next((each.value for each in named if isinstance(each, ScalarNode)), "")
+        head = written[:80].partition("(")[0]
+        report = report.within(op=schemas.full_name(head) if head else "")
         before = len(report.found)
         fields = self.fields(node, report, FIELDS)
-        func, schema = fields.pop("func", None), None
+        func, family = fields.pop("func", None), fields.pop("family", None)
         if func is None and len(report.found) == before:
             report.within(field="func").error(self.place(node), "the entry has no `func`")
-        try:
-            schema = schemas.parse(func.value) if func else None
-        except schemas.SchemaError as error:
-            hint = suggestion(error.word, schemas.TYPE_NAMES) if "type" in str(error) else ""
-            place = func.location.at_word(error.word) if error.word else func.location
-            report.within(field="func").error(place, f"{error}{hint}")
-        family, defaults = fields.pop("family", None), {}
-        if family is not None and (defaults := self.result.families.get(family.value, {})) == {}:
-            if family.value not in self.result.families:
-                message = f"unknown family `{family.value}`"
-                hint = suggestion(family.value, self.result.families)
-                report.within(field="family").error(family.location, message + hint)
-        if schema is None:
+        defaults = self.family(family, report.within(field="family")) if family else {}
+        if func is None or (schema := _schema(func, report.within(field="func"))) is None:
             return None
-        index = bisect.bisect(self.sections, (node.start_mark.line, "")) - 1
+        first, end = node.start_mark.line, node.end_mark.line
+        index = bisect.bisect(self.sections, (first, "")) - 1
         section = self.sections[index][1] if index >= 0 else DEFAULT_SECTION
         merged, inherited = _merge(defaults, fields, schema)
-        place = Location(self.source, func.location.line, func.location.column, node.end_mark.line)
-        return Entry(schema, place, section, merged, inherited, len(report.found) > before)
+        place = Location(self.source, func.location.line, func.location.column, end)
+        damaged = len(report.found) > before or any(first <= n <= end for n in self.dropped)
+        damaged |= family is not None and family.value in self.damaged_families
+        lines, name = range(first, self.last_line(node) + 1), family.value if family else ""
+        return Entry(schema, place, section, merged, inherited, damaged, lines, name)
+
+    def last_line(self, node: Node) -> int:
+        """The last line that holds some of a node. Its end mark lies at whatever follows."""
+        last = min(node.end_mark.line, len(self.source.lines))
+        if getattr(node, "flow_style", False):
+            return int(last)
+        if "".join(self.source.lines[last : last + 1])[: node.end_mark.column].strip():
+            return int(last)
+        above = range(last - 1, node.start_mark.line, -1)
+        filled = (n for n in above if self.source.lines[n].strip()[:1] not in ("", "#"))
+        return next(filled, node.start_mark.line)
+
+    def family(self, name: Text, report: Reporter) -> dict[str, Any]:
+        families = self.result.families
+        if name.value in families:
+            return families[name.value]
+        _is_known(name, families, "family", report)
+        # With the family that was meant, its lets cause no further errors.
+        return families.get(closest(name.value, families) or "", {})
 
     def fields(self, node: Node, report: Reporter, allowed: Iterable[str]) -> dict[str, Any]:
         found = {}
         for key, value in self.pairs(node, report, allowed, keys_are_fields=True):
             inside = report.within(field=key.value)
             found[key.value] = (
-                None if _is_null(value) else self.read(FIELDS[key.value], value, inside)
+                None if is_null(value) else self.read(FIELDS[key.value], value, inside)
             )
         return found
 
@@ -157,7 +177,7 @@ class _Loader:
         keys_are_fields: bool = False,
     ) -> Iterator[tuple[Text, Node]]:
         if not isinstance(node, MappingNode):
-            report.error(self.place(node), "expected `key: value` lines here")
+            report.error(self.place(node), "expected `key: value` lines here, indented below")
             return
         seen: dict[str, Text] = {}
         for key_node, value in node.value:
@@ -172,24 +192,43 @@ class _Loader:
             elif allowed is None or _is_known(key, allowed, "key", inside):
                 seen[key.value] = key
                 yield key, value
+            elif len(report.found) < 100 and (meant := closest(key.value, allowed)):
+                # Read on as if it were spelled right, to find the faults under it too.
+                is_free = all(other.value != meant for other, _ in node.value)
+                yield from [(Text(meant, key.location), value)] * is_free
 
     def items(self, node: Node) -> list[Node]:
         """A list's items. A lone item needs no list around it."""
         return list(node.value) if isinstance(node, SequenceNode) else [node]
 
     def word(self, node: Node, report: Reporter) -> Text | None:
-        if isinstance(node, ScalarNode):
-            return Text(node.value.strip(), self.place(node))
-        report.error(self.place(node), "expected one value here, not a list or a mapping")
-        return None
+        place = self.place(node)
+        if not isinstance(node, ScalarNode):
+            advice = "; if it is one, put it in quotes" if isinstance(node, MappingNode) else ""
+            report.error(place, f"expected one value here, not a list or a mapping{advice}")
+            return None
+        if not node.value.isascii() and self.guessed & {*range(place.line, place.end_line + 1)}:
+            report.error(place, "this text is not UTF-8; save the file as UTF-8")
+        rest = "".join(self.source.lines[place.end_line : place.end_line + 1])
+        is_cut = not node.style and rest[node.end_mark.column :][:200].lstrip().startswith("#")
+        advice = "; YAML ends a value at ` #`, so put one that holds it in quotes"
+        return Text(node.value.strip(), place, advice if is_cut else "")
 
     def expression(self, node: Node, report: Reporter) -> Text | None:
+        start, end = node.start_mark, node.end_mark
         if isinstance(node, SequenceNode) and node.flow_style:
             # YAML takes a Python list for one of its own, so go back to the text.
-            start, end = node.start_mark, node.end_mark
             lines = list(self.source.lines[start.line : end.line + 1])
             lines[-1] = lines[-1][: end.column]
             return Text("\n".join(lines)[start.column :], self.place(node))
+        if isinstance(node, ScalarNode) and "#" in node.value:
+            # Folded into one line, the rest of an expression would become part of a comment.
+            if node.style == ">":
+                inside = self.source.lines[start.line + 1 : end.line]
+                return Text("\n".join(inside).strip(), self.place(node))
+            if node.style in ("'", '"') and end.line > start.line:
+                advice = "write an expression of several lines that holds `#` under `|`"
+                report.error(self.place(node), advice)
         return self.word(node, report)
 
     def named(self, node: Node, report: Reporter, allowed: Any = None) -> dict[Text, Text]:
@@ -213,19 +252,22 @@ class _Loader:
             text = self.expression(node, report)
             return [Check(text, None)] if text else []
         pairs = ((key, self.word(value, report)) for key, value in self.pairs(node, report))
-        return [Check(key, message.value or None) for key, message in pairs if message]
+        advice = "; YAML ends a check at `: `, so put one that holds it in quotes"
+        return [
+            Check(Text(key.value, key.location, advice), message.value or None)
+            for key, message in pairs
+            if message
+        ]
 
     def size(self, name: Text, node: Node, report: Reporter) -> NewSize | None:
-        parts = {
-            key.value: text for key, text in self.named(node, report, ("bound", "value")).items()
-        }
+        parts = {key.value: text for key, text in self.named(node, report, model.SIZE_KEYS).items()}
         if "value" not in parts:
             report.error(name.location, f"the size `{name.value}` needs a `value`")
             return None
         return NewSize(name, parts.get("bound"), parts["value"])
 
     def tolerance(self, dtype: Text, node: Node, report: Reporter) -> Tolerance | None:
-        keys = ("rtol", "atol", "reason")
+        keys = model.TOLERANCE_KEYS
         parts = {
             key.value: self.word(value, report) for key, value in self.pairs(node, report, keys)
         }
@@ -234,6 +276,17 @@ class _Loader:
             report.error(dtype.location, "a tolerance needs `rtol`, `atol` and a `reason`")
             return None
         return Tolerance(dtype.value, _amount(rtol, report), _amount(atol, report), reason.value)
+
+
+def _schema(func: Text, report: Reporter) -> schemas.Schema | None:
+    try:
+        return schemas.parse(func.value)
+    except schemas.SchemaError as error:
+        is_type = str(error).startswith("unknown type")
+        hint = report.suggestion(error.word, schemas.TYPE_NAMES) if is_type else func.advice
+        place = func.location.at_word(error.word) if error.word else func.location
+        report.error(place, f"{error}{hint}")
+        return schemas.guess(func.value)
 
 
 def _amount(text: Text, report: Reporter) -> float:
@@ -249,7 +302,9 @@ def _amount(text: Text, report: Reporter) -> float:
 def _is_known(word: Text, known: Iterable[str], what: str, report: Reporter) -> bool:
     if word.value in known:
         return True
-    hint = suggestion(word.value, known) or f"; expected one of {', '.join(known)}"
+    hint = report.suggestion(word.value, known) or f"; expected one of {', '.join(known)}"
+    if word.value != word.value.lstrip("\xa0"):
+        hint = "; it is indented with no-break spaces, and YAML needs plain ones"
     report.error(word.location, f"unknown {what} `{word.value}`{hint}")
     return False
 

@@ -5,9 +5,12 @@ from pathlib import Path
 _HERE = Path(__file__).resolve().parent
 ROOT = _HERE.parent
 # A wheel carries the manifest and the templates inside this package.
-_DATA = _HERE / "data" if (_HERE / "data").is_dir() else ROOT
+IS_CLONE = not (_HERE / "data").is_dir()
+_DATA = ROOT if IS_CLONE else _HERE / "data"
 
 MANIFEST = _DATA / "native_functions.yaml"
 TEMPLATES = _DATA / "templates"
 GENERATED = ROOT / "generated"
 RUNTIME = ROOT / "aten_xla"
+SUPPORTED_OPS = ROOT / "docs" / "supported-ops.md"
+JSON_SCHEMA = _HERE / "manifest.schema.json"

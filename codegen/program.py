@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import graphlib
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from codegen import loader, paths
+from codegen import cycles, loader, paths, syntax
 from codegen.diagnostics import Reporter
 from codegen.entry import resolve_entry
-from codegen.helpers import helpers_for
-from codegen.model import Manifest
+from codegen.expressions import Packets
+from codegen.helpers import Helper, helpers_for
+from codegen.model import FIELDS, Check, Entry, Form, Manifest, NewSize, Text
 from codegen.resolved import ResolvedOp
 from codegen.schemas import Schema
+
+MAX_LETS = 100
 
 
 @dataclass(frozen=True)
@@ -23,26 +27,42 @@ class Program:
     is_builtin: bool
 
 
+def is_builtin(path: Path) -> bool:
+    return path.resolve() == paths.MANIFEST.resolve()
+
+
+def load(path: Path, report: Reporter) -> tuple[Manifest, Manifest | None]:
+    """A manifest, and the built-in one if it is another that builds on it."""
+    base = None if is_builtin(path) else loader.load(paths.MANIFEST, Reporter())
+    return loader.load(path, report, base), base
+
+
 def build(path: Path) -> Program:
     """Load and resolve a manifest, or raise one error that lists all of its faults."""
     report = Reporter()
-    is_builtin = path.resolve() == paths.MANIFEST.resolve()
-    base = None if is_builtin else loader.load(paths.MANIFEST, Reporter())
-    manifest = loader.load(path, report, base)
+    manifest, base = load(path, report)
     helpers = helpers_for(manifest, report)
-    packets: dict[str, dict[str, Schema]] = {}
-    for entry in [*(base.entries if base else []), *manifest.entries]:
-        packets.setdefault(entry.schema.packet, {})[entry.schema.overload] = entry.schema
+    packets = _packets([*(base.entries if base else []), *manifest.entries])
     taken: set[str] = set()
-    ops = [
-        resolve_entry(
-            entry, unique(entry.name.removeprefix("aten::"), taken), helpers, packets, report
-        )
-        for entry in manifest.entries
-    ]
-    _report_cycles(ops, report)
+    ops = []
+    for entry in manifest.entries:
+        if len(entry.fields.get("let", ())) > MAX_LETS:
+            message = f"the entry is over the limit of {MAX_LETS} lets; use a helper"
+            report.within(op=entry.name, field="let").error(entry.location, message)
+        else:
+            identifier = unique(entry.name.removeprefix("aten::"), taken)
+            ops.append(resolve_entry(entry, identifier, helpers, packets, report))
+    _check_families(manifest, base, report)
+    _report_cycles(ops, base, packets, report)
     report.raise_any()
-    return Program(manifest, ops, is_builtin)
+    return Program(manifest, ops, base is None)
+
+
+def _packets(entries: Iterable[Entry]) -> Packets:
+    packets: dict[str, dict[str, dict[str, Schema]]] = {}
+    for schema in (entry.schema for entry in entries):
+        packets.setdefault(schema.base, {}).setdefault(schema.packet, {})[schema.overload] = schema
+    return packets
 
 
 def unique(words: str, taken: set[str]) -> str:
@@ -54,18 +74,60 @@ def unique(words: str, taken: set[str]) -> str:
     return name
 
 
-def _report_cycles(ops: list[ResolvedOp], report: Reporter) -> None:
-    by_name = {op.entry.name: op for op in ops}
-    calls = {name: sorted(op.calls & by_name.keys()) for name, op in by_name.items()}
-    while True:
-        try:
-            graphlib.TopologicalSorter(calls).prepare()
-            return
-        except graphlib.CycleError as error:
-            cycle = error.args[1][::-1]
-        entry = by_name[cycle[0]].entry
+def _check_families(manifest: Manifest, base: Manifest | None, report: Reporter) -> None:
+    """Names in a family mean something only in an entry, but its syntax can always be checked."""
+    for name, fields in manifest.families.items():
+        if base is None or fields is not base.families.get(name):
+            for field, value in fields.items():
+                if FIELDS[field].form is not Form.WORD:
+                    for text in _rules(value):
+                        syntax.parse(text, report.within(op=f"family {name}", field=field))
+
+
+def _rules(value: Any) -> Iterator[Text]:
+    match value:
+        case Text():
+            yield value
+        case Check():
+            yield value.condition
+        case NewSize():
+            yield from _rules([value.bound, value.value])
+        case list() | dict():
+            for each in value.values() if isinstance(value, dict) else value:
+                yield from _rules(each)
+
+
+def _report_cycles(
+    ops: list[ResolvedOp], base: Manifest | None, packets: Packets, report: Reporter
+) -> None:
+    own = {op.entry.name: op.entry for op in ops}
+    calls = {op.entry.name: op.calls for op in ops}
+    if base is not None:
+        # A built-in composite may call an op that this manifest overrides.
+        _follow(calls, base, helpers_for(base, Reporter()), packets)
+    for cycle in cycles.find(calls):
+        first = next((index for index, name in enumerate(cycle) if name in own), None)
+        if first is None:
+            continue
+        names, entry = [*cycle[first:], *cycle[: first + 1]], own[cycle[first]]
         field = "composite" if "composite" in entry.fields else "lower"
-        place = entry.fields["composite"].location if field == "composite" else entry.location
-        message = f"a cycle of composites: {' -> '.join(cycle)}"
+        place = next(_rules(entry.fields.get(field)), entry).location
+        place = place.at_word(names[1].partition("::")[2].partition(".")[0])
+        message = f"a cycle of composites: {' -> '.join(names)}"
         report.within(op=entry.name, field=field).error(place, message)
-        calls[cycle[0]].remove(cycle[1])
+
+
+def _follow(
+    calls: dict[str, set[frozenset[str]]],
+    base: Manifest,
+    helpers: Mapping[str, Helper],
+    packets: Packets,
+) -> None:
+    """Add the calls of every built-in op that those in ``calls`` can reach."""
+    entries = {entry.name: entry for entry in base.entries}
+    pending = list(calls)
+    while pending:
+        for name in set().union(*calls[pending.pop()]):
+            if name not in calls and name in entries:
+                calls[name] = resolve_entry(entries[name], "op", helpers, packets, Reporter()).calls
+                pending.append(name)

@@ -81,5 +81,5 @@ class ResolvedOp:
     padding: Padding | None = None
     derivative: Derivative | None = None
     onnx: object | None = None
-    # The ops that computing this one calls.
-    calls: set[str] = field(default_factory=set)
+    # For each call that computing this op makes, the overloads that it may mean.
+    calls: set[frozenset[str]] = field(default_factory=set)

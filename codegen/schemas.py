@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import dataclass
 
@@ -18,6 +19,10 @@ _ANNOTATIONS = {
     "ScalarType": "rt.DType",
 }
 TYPE_NAMES = tuple(each.name for each in BaseTy)
+MAX_LENGTH = 4000
+# The defaults that torch knows by name.
+_NAMED_DEFAULTS = ("Mean", "contiguous_format", "strided", "long", "float", "complex")
+_NAME = r"[A-Za-z_]\w*::[A-Za-z_]\w*(\.[A-Za-z_]\w*)?"
 
 
 class SchemaError(Exception):
@@ -44,6 +49,8 @@ class Schema:
     arguments: tuple[Argument, ...]
     returns: tuple[str, ...]
     writes: bool
+    # Whether this is a guess at a faulty schema, made so that the rules can still be checked.
+    is_guess: bool = False
 
     @property
     def name(self) -> str:
@@ -60,7 +67,8 @@ class Schema:
 
 def full_name(name: str) -> str:
     """``aten::add.Tensor`` or ``aten::elu``, however the name was spelled."""
-    name = re.sub(r"^(torch\.ops\.)?aten\.", "", name.strip()).removesuffix(".default")
+    name = re.sub(r"^(?:torch\.ops\.(\w+)|(aten))\.", r"\1\2::", name.strip())
+    name = name.removesuffix(".default")
     return name if "::" in name else f"aten::{name}"
 
 
@@ -87,12 +95,16 @@ def _unwrap(kind: Type) -> tuple[str, bool, str]:
 
 
 def parse(text: str) -> Schema:
+    if len(text) > MAX_LENGTH:
+        raise SchemaError(f"the schema is over the limit of {MAX_LENGTH} characters")
     head, bracket, rest = _tidy(text).partition("(")
     name = full_name(head)
-    if not bracket or not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*(\.\w+)?", name, re.ASCII):
+    if not bracket or not re.fullmatch(_NAME, name, re.ASCII):
         raise SchemaError("a schema looks like `name(Tensor self, int dim=0) -> Tensor`")
     if " -> " not in rest:
         raise SchemaError("the schema needs its result, such as `-> Tensor`")
+    if rest.count("(") + 1 != rest.count(")") and not re.search("[\"']", rest):
+        raise SchemaError("the schema's brackets do not match")
     try:
         parsed = FunctionSchema.parse(f"{name.partition('::')[2]}({rest}")
     except Exception as error:  # torchgen reports bad input with whatever it happens to raise.
@@ -113,6 +125,7 @@ def parse(text: str) -> Schema:
             raise SchemaError(f"`{argument.name}` cannot name an argument", argument.name)
         if any(argument.name == each.name for each in arguments[:index]):
             raise SchemaError(f"the argument `{argument.name}` is repeated", argument.name)
+    _check_defaults(parsed, is_aten=name.startswith("aten::"))
     packet, _, overload = name.partition(".")
     return Schema(
         packet=packet,
@@ -122,3 +135,47 @@ def parse(text: str) -> Schema:
         returns=tuple(str(each.type) for each in parsed.returns),
         writes=any(each.is_write for each in parsed.arguments.flat_all),
     )
+
+
+def _check_defaults(parsed: FunctionSchema, is_aten: bool) -> None:
+    """torchgen lets any default through, and torch would refuse it only on import."""
+    optional = ""
+    for each in parsed.arguments.flat_all:
+        if each.default not in (None, *_NAMED_DEFAULTS) and not _fits(each.default, each.type):
+            message = f"`{each.default}` cannot be the default of `{each.type} {each.name}`"
+            raise SchemaError(message, each.name)
+    for each in () if is_aten else parsed.arguments.flat_positional:
+        if optional and each.default is None:
+            message = f"`{each.name}` has no default, so it cannot follow `{optional}`"
+            raise SchemaError(message, each.name)
+        optional = each.name if each.default is not None else ""
+
+
+def _fits(default: str, kind: Type) -> bool:
+    try:
+        value = ast.literal_eval(default)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return False
+    base, is_list, _ = _unwrap(kind)
+    if value is None:
+        return isinstance(kind, OptionalType)
+    items = value if is_list and isinstance(value, list) else [value]
+    allowed = {"Tensor": (), "str": (str,), "int": (int,), "SymInt": (int,), "bool": (int,)}
+    return all(isinstance(item, allowed.get(base, (int, float, complex))) for item in items)
+
+
+def guess(text: str) -> Schema | None:
+    """The name and the arguments' names of a schema that does not parse."""
+    head, bracket, rest = text[:MAX_LENGTH].partition("(")
+    name = full_name(head)
+    if not bracket or not re.fullmatch(_NAME, name, re.ASCII):
+        return None
+    pieces = re.sub(r"\([a-z][^()]{0,8}\)|\[[^\]]*\]", " ", rest).partition("->")[0].split(",")
+    words = (re.findall(r"[A-Za-z_]\w*", piece.partition("=")[0], re.ASCII) for piece in pieces)
+    # An argument of unknown type counts as a tensor, which every field accepts.
+    bases = {each[-1]: each[0] if each[0] in TYPE_NAMES else "Tensor" for each in words if each}
+    arguments = tuple(
+        Argument(word, base, False, "Any", True, False) for word, base in bases.items()
+    )
+    packet, _, overload = name.partition(".")
+    return Schema(packet, overload, text, arguments, ("Tensor",), False, is_guess=True)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import keyword
 import sys
 from pathlib import Path
 
-from codegen import output, paths, program, render
+from codegen import json_schema, model, native, output, paths, program, render
 from codegen.diagnostics import CodegenError
 
 
@@ -18,26 +19,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     built = program.build(arguments.manifest or paths.MANIFEST)
-    if arguments.out is None and not built.is_builtin:
-        raise CodegenError("error: a manifest of your own needs --out DIR for its package")
     folder = arguments.out or paths.GENERATED
+    in_place = folder.resolve() == paths.GENERATED.resolve()
+    if in_place and not built.is_builtin:
+        raise CodegenError(
+            "error: a manifest of your own needs a folder of its own for its package, as in "
+            "`--out my_ops`"
+        )
+    for warning in native.warnings(built.manifest.entries):
+        print(warning, file=sys.stderr)
     old = output.read(folder)
     new = render.render(built, old)
-    if old == new:
-        print(f"{folder} is up to date ({len(built.ops)} ops)")
+    pages = _stale_pages(built) if in_place and paths.IS_CLONE else {}
+    count = f"{len(built.ops)} op{'s' * (len(built.ops) != 1)}"
+    if old == new and not pages:
+        print(f"{folder} is up to date ({count})")
     elif arguments.check:
         print(output.diff(folder, old, new), end="")
-        print(f"{folder} is stale: run `python -m codegen regenerate`", file=sys.stderr)
+        for path, (before, after) in pages.items():
+            print(output.diff(path.parent, {path.name: before}, {path.name: after}), end="")
+        stale = folder if old != new else next(iter(pages))
+        print(f"{stale} is stale: run the same command without --check", file=sys.stderr)
         return 1
     else:
-        output.write(folder, old, new)
-        print(f"wrote {len(built.ops)} ops to {folder}")
+        for copy in output.write(folder, old, new) if old != new else ():
+            print(f"{copy} keeps what had replaced a generated file", file=sys.stderr)
+        for path, (_, after) in pages.items():
+            output.replace_file(path, after.encode())
+        print(f"wrote {count} to {folder}")
+        if not (name := folder.resolve().name).isidentifier() or keyword.iskeyword(name):
+            print(f"note: `import {name}` is not Python; rename the folder", file=sys.stderr)
     return 0
 
 
-def generate(manifest: Path, folder: Path) -> program.Program:
-    """Bring ``folder`` up to date with ``manifest``, for the other commands."""
-    built, old = program.build(manifest), output.read(folder)
-    if (new := render.render(built, old)) != old:
-        output.write(folder, old, new)
-    return built
+def _stale_pages(built: program.Program) -> dict[Path, tuple[str, str]]:
+    """The project's other generated files that are out of date, as they are and should be."""
+    wanted = {paths.SUPPORTED_OPS: render.page(built), paths.JSON_SCHEMA: json_schema.text()}
+    stale = {}
+    for path, text in wanted.items():
+        before = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+        if before and model.GENERATED_NOTE not in before:
+            raise CodegenError(f"{path}: error: the generator did not write this file; move it")
+        if before != text and path.parent.is_dir():
+            stale[path] = (before, text)
+    return stale

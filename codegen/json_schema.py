@@ -1,0 +1,87 @@
+"""A JSON Schema for editors, made from the model that the loader reads by."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from codegen import model
+from codegen.model import FIELDS, Field, Form
+
+Json = dict[str, Any]
+
+# YAML reads `0` and `False` as its own values, and `[a, b]` as its own list.
+_EXPRESSION: Json = {"$ref": "#/$defs/expression"}
+_TEXT: Json = {"type": "string"}
+
+
+def _one_or_many(item: Json) -> Json:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
+
+
+def _mapping(value: Json) -> Json:
+    return {"type": "object", "additionalProperties": value}
+
+
+def _record(properties: Json, required: Iterable[str] = ()) -> Json:
+    record = {"type": "object", "properties": properties, "additionalProperties": False}
+    return record | ({"required": list(required)} if required else {})
+
+
+def _form(field: Field) -> Json:
+    match field.form:
+        case Form.WORD:
+            return _TEXT
+        case Form.EXPRESSION:
+            return _EXPRESSION
+        case Form.EXPRESSIONS:
+            return _one_or_many(_EXPRESSION)
+        case Form.NAMED_EXPRESSIONS:
+            return _mapping(_EXPRESSION)
+        case Form.BY_PLATFORM:
+            forms = _record(dict.fromkeys(model.PLATFORMS, _EXPRESSION), ["default"])
+            return {"anyOf": [_EXPRESSION, forms]}
+        case Form.CHECKS:
+            return _one_or_many({"anyOf": [_TEXT, _mapping({"type": ["string", "null"]})]})
+        case Form.SIZES:
+            return _mapping(_record(dict.fromkeys(model.SIZE_KEYS, _EXPRESSION), ["value"]))
+        case Form.CHOICES:
+            return _one_or_many({"enum": list(field.choices)})
+        case Form.TOLERANCES:
+            # YAML 1.1 reads 1e-5 as text.
+            amount = {"type": ["number", "string"], "minimum": 0}
+            keys = model.TOLERANCE_KEYS
+            one = _record(dict(zip(keys, (amount, amount, _TEXT), strict=True)), keys)
+            return _record(dict.fromkeys(model.DTYPES, one))
+
+
+def _field(field: Field) -> Json:
+    # A null takes back a family's default.
+    form = {"anyOf": [_form(field), {"type": "null"}]} if field.in_families else _form(field)
+    return {"description": field.description, **form}
+
+
+def schema() -> Json:
+    fields = {name: {"$ref": f"#/$defs/{name}"} for name in FIELDS}
+    inherited = {name: each for name, each in fields.items() if FIELDS[name].in_families}
+    forms = {
+        "imports": {"anyOf": [_one_or_many(_TEXT), {"type": "null"}]},
+        "families": _mapping(_record(inherited)) | {"type": ["object", "null"]},
+        "ops": {"type": "array", "items": _record(fields, ["func"])},
+    }
+    top = {name: {"description": text, **forms[name]} for name, text in model.TOP_LEVEL.items()}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "$comment": model.GENERATED_NOTE,
+        "title": "aten-xla manifest",
+        **_record(top, ["ops"]),
+        "$defs": {
+            "expression": {"type": ["string", "number", "boolean", "array"]},
+            **{name: _field(field) for name, field in FIELDS.items()},
+        },
+    }
+
+
+def text() -> str:
+    return json.dumps(schema(), indent=2) + "\n"
