@@ -63,11 +63,12 @@ def check_format(version: int, package: str) -> None:
 
 def register(entries: Iterable[Op], builtin: bool = False) -> None:
     entries = list(entries)
-    registry.register(entries, builtin)
     if defined := [op for op in entries if not op.name.startswith("aten::")]:
         from aten_xla.frontends.custom_ops import define
 
+        # First, so that an op which torch refuses leaves the registry as it was.
         define(defined)
+    registry.register(entries, builtin)
 
 
 def spec(shape: Iterable[Dim], dtype: Any) -> Spec:
