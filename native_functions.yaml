@@ -211,6 +211,102 @@ families:
     dtype: product_dtype(*tensors)
     variants: [out]
 
+  # The let `outcome` calls a kernel that takes padded tensors, since it needs their true sizes.
+  size_aware:
+    dynamic: [free, from_true_sizes(outcome)]
+    lower: outcome
+
+  # Zeros in the padding act as a convolution's own padding does.
+  convolution:
+    let:
+      window: conv_window(input, weight, stride, padding, dilation, transposed, output_padding, groups)
+    check: each_shaped([window.filters], bias)
+    shape: window.shape
+    dtype: conv_dtype(window, input, weight, bias)
+    promote: cast(input, weight, bias, to=multiplying_dtype(input))
+    dynamic:
+      - exact_along(input, along=1)
+      - masked(input, along=range(2, input.ndim))
+    lower: convolved(input, weight, bias, window)
+
+  # Over the last `rank` axes.
+  max_pool:
+    let:
+      window: pool_window(self, rank, kernel_size, stride, padding, dilation, ceil_mode)
+    shape: window.shape
+    dtype: (supported(self, "int float"), int64)
+    dynamic: batched(self, core=rank)
+    lower: window_maxima(self, window)
+
+  # Each gradient goes to the index that the forward pass chose.
+  max_pool_backward:
+    check:
+      - each_shaped((*image_batch(self, rank), *indices.shape[-rank:]), grad_output, indices)
+      - index_typed(indices, allowed="int64")
+    shape: self.shape
+    dtype: float_only(grad_output, self)
+    dynamic: batched(grad_output, self, indices, core=rank)
+    lower: routed_to_maxima(grad_output, indices, self.shape[-rank:])
+
+  avg_pool:
+    let:
+      window: pool_window(self, rank, kernel_size, stride, padding, [1], ceil_mode)
+    check:
+      divisor_override != 0: the divisor cannot be 0
+    shape: window.shape
+    dtype: self.dtype if self.dtype == int64 else supported(self, "float")
+    dynamic: batched(*tensors, core=rank)
+    lower: window_means(self, window, count_include_pad, divisor_override)
+
+  adaptive_avg_pool:
+    shape: adaptive_shape(self, rank, output_size, full=rank)
+    dtype: float_unless_empty(*tensors)
+    dynamic: batched(*tensors, core=rank)
+    lower: adaptive_means(self, output_size)
+
+  adaptive_max_pool:
+    shape: adaptive_shape(self, rank, output_size)
+    dtype: (same_float(*tensors), int64)
+    dynamic: batched(self, core=rank)
+    lower: adaptive_maxima(self, output_size)
+
+  batch_norm:
+    let:
+      running_mean: None
+      running_var: None
+      training: True
+      channels: (channel_count(input, weight, bias, running_mean, running_var),)
+      saved: batch_statistic_shape(input, training, running_mean, running_var)
+      statistic: statistic_dtype(input, weight, bias, running_mean, running_var)
+      everything: batch_normalised(input, weight, bias, (running_mean, running_var), training, momentum, eps)
+      outcome: everything[0:len(result)]
+    check: each_sized(channels[0])
+    shape: (input.shape, saved, saved)
+    dtype: (input.dtype, statistic, statistic)
+    dynamic: [free, from_true_sizes(outcome)]
+    lower: outcome
+
+  # The let `axis` holds the classes. A padded target is an ignored one.
+  nll_loss:
+    shape: (loss_shape(resized(self, axis), reduction), ())
+    dtype: same_float(self, weight)
+    dynamic:
+      - exact_along(self, along=axis)
+      - cast(target, to=int64)
+      - masked(target, fill=ignore_index)
+    lower: likelihood_loss(self, target, weight, axis, reduction, ignore_index)
+
+  nll_loss_backward:
+    check: each_sized(1 if reduction else target.size, grad_output)
+    shape: self.shape
+    dtype: same_float(grad_output, self, weight)
+    dynamic:
+      - free(grad_output)
+      - exact_along(self, along=axis)
+      - cast(target, to=int64)
+      - masked(target, fill=ignore_index)
+    lower: likelihood_loss_gradient(grad_output, self, target, weight, axis, reduction, ignore_index, total_weight)
+
   # Random floats of a given size.
   random_factory:
     shape: valid_shape(size)
@@ -2156,6 +2252,307 @@ ops:
 
   - func: sym_constrain_range_for_size(Scalar size, *, int? min=None, int? max=None) -> ()
     composite: within_range(size, min or 0, max)
+
+  # == Convolution ==
+
+  - func: convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor
+    family: convolution
+
+  - func: convolution_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)
+    let:
+      window: conv_window(input, weight, stride, padding, dilation, transposed, output_padding, groups)
+    check: each_shaped(window.shape, grad_output)
+    shape: wanted_shapes(output_mask, input, weight, [window.filters])
+    dtype: conv_dtype(window, *tensors)
+    promote: cast(*tensors, to=multiplying_dtype(input))
+    dynamic:
+      - exact_along(grad_output, input, along=1)
+      - masked(grad_output, input)
+    lower: convolution_gradients(grad_output, input, weight, window)
+
+  - func: _convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32) -> Tensor
+    composite: convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
+
+  - func: convolution_overrideable(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor
+    composite: convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
+
+  - func: convolution_backward_overrideable(Tensor grad_output, Tensor input, Tensor weight, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor grad_input, Tensor grad_weight, Tensor grad_bias)
+    composite: convolution_backward(grad_output, input, weight, None, stride, padding, dilation, transposed, output_padding, groups, output_mask)
+
+  # == Pooling ==
+
+  - func: max_pool2d_with_indices(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)
+    family: max_pool
+    let: {rank: 2}
+    backward:
+      self: max_pool2d_with_indices_backward(grad[0], self, kernel_size, stride, padding, dilation, ceil_mode, result[1])
+
+  - func: max_pool3d_with_indices(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, int[3] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)
+    family: max_pool
+    let: {rank: 3}
+    backward:
+      self: max_pool3d_with_indices_backward(grad[0], self, kernel_size, stride, padding, dilation, ceil_mode, result[1])
+
+  - func: max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, int[2] padding, int[2] dilation, bool ceil_mode, Tensor indices) -> Tensor
+    family: max_pool_backward
+    let: {rank: 2}
+
+  - func: max_pool3d_with_indices_backward(Tensor grad_output, Tensor self, int[3] kernel_size, int[3] stride, int[3] padding, int[3] dilation, bool ceil_mode, Tensor indices) -> Tensor
+    family: max_pool_backward
+    let: {rank: 3}
+
+  - func: max_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, bool ceil_mode=False) -> Tensor
+    composite: max_pool2d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)[0]
+
+  - func: max_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, int[3] dilation=1, bool ceil_mode=False) -> Tensor
+    composite: max_pool3d_with_indices(self, kernel_size, stride, padding, dilation, ceil_mode)[0]
+
+  - func: avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, bool ceil_mode=False, bool count_include_pad=True) -> Tensor
+    family: avg_pool
+    let: {rank: 1, divisor_override: None}
+
+  - func: avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor
+    family: avg_pool
+    let: {rank: 2}
+
+  - func: avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor
+    family: avg_pool
+    let: {rank: 3}
+    check: holds_kernel(self, window)
+
+  - func: avg_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] stride, int[2] padding, bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor
+    family: avg_pool
+    let: {rank: 2}
+    check: each_shaped(window.shape, grad_output)
+    shape: self.shape
+    lower: window_means_gradient(grad_output, self.shape, window, count_include_pad, divisor_override)
+
+  - func: avg_pool3d_backward(Tensor grad_output, Tensor self, int[3] kernel_size, int[3] stride, int[3] padding, bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor
+    family: avg_pool
+    let: {rank: 3}
+    check: each_shaped(window.shape, grad_output)
+    shape: self.shape
+    lower: window_means_gradient(grad_output, self.shape, window, count_include_pad, divisor_override)
+
+  - func: adaptive_avg_pool1d(Tensor self, int[1] output_size) -> Tensor
+    family: adaptive_avg_pool
+    let: {rank: 1}
+
+  - func: _adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor
+    family: adaptive_avg_pool
+    let: {rank: 2}
+
+  - func: _adaptive_avg_pool3d(Tensor self, SymInt[3] output_size) -> Tensor
+    family: adaptive_avg_pool
+    let: {rank: 3}
+    shape: adaptive_shape(self, rank, output_size, full=self.ndim - 1)
+
+  - func: _adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self) -> Tensor
+    family: adaptive_avg_pool
+    let: {rank: 2}
+    check: each_shaped(image_batch(self, rank, full=rank), grad_output.shape[:-rank])
+    shape: self.shape
+    lower: adaptive_means_gradient(grad_output, self.shape[-rank:])
+
+  - func: _adaptive_avg_pool3d_backward(Tensor grad_output, Tensor self) -> Tensor
+    family: adaptive_avg_pool
+    let: {rank: 3}
+    check: each_shaped(image_batch(self, rank, full=rank), grad_output.shape[:-rank])
+    shape: self.shape
+    lower: adaptive_means_gradient(grad_output, self.shape[-rank:])
+
+  - func: adaptive_max_pool2d(Tensor self, int[2] output_size) -> (Tensor, Tensor)
+    family: adaptive_max_pool
+    let: {rank: 2}
+    backward:
+      self: adaptive_max_pool2d_backward(grad[0], self, result[1])
+
+  - func: adaptive_max_pool3d(Tensor self, int[3] output_size) -> (Tensor, Tensor)
+    family: adaptive_max_pool
+    let: {rank: 3}
+    backward:
+      self: adaptive_max_pool3d_backward(grad[0], self, result[1])
+
+  - func: adaptive_max_pool2d_backward(Tensor grad_output, Tensor self, Tensor indices) -> Tensor
+    family: max_pool_backward
+    let: {rank: 2}
+
+  - func: adaptive_max_pool3d_backward(Tensor grad_output, Tensor self, Tensor indices) -> Tensor
+    family: max_pool_backward
+    let: {rank: 3}
+
+  # == Norms ==
+
+  - func: native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)
+    family: size_aware
+    let:
+      axes: normalised_axes(input, normalized_shape, weight, bias)
+      statistic: statistic_dtype(input, weight, bias)
+      outcome: layer_normalised(input, axes, weight, bias, eps)
+    shape: (input.shape, reduced(input, axes, True), reduced(input, axes, True))
+    dtype: (input.dtype, statistic, statistic)
+    dynamic:
+      - free(input, normalized_shape, weight, bias)
+      - from_true_sizes(outcome)
+
+  - func: native_layer_norm_backward(Tensor grad_out, Tensor input, SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, bool[3] output_mask) -> (Tensor, Tensor, Tensor)
+    family: size_aware
+    let:
+      axes: normalised_axes(input, normalized_shape, weight, bias)
+      parameter: parameter_dtype(input, weight, bias)
+      outcome: layer_norm_gradients(grad_out, input, axes, mean, rstd, weight)
+    check:
+      - each_shaped(input.shape, grad_out)
+      - each_sized(extent(input, range(axes[0])), mean, rstd)
+    shape: wanted_shapes(output_mask, input, weight, bias)
+    dtype: (float_unless_empty(input, grad_out), parameter, parameter)
+    dynamic:
+      - free(grad_out, input, normalized_shape, mean, rstd, weight, bias)
+      - from_true_sizes(outcome)
+
+  - func: native_group_norm(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)
+    family: size_aware
+    let:
+      groups: channel_groups(input, (N, C, HxW), group)
+      statistic: supported(parameter_dtype(input, weight, bias), "float")
+      outcome: group_normalised(input, weight, bias, group, eps)
+    check: each_shaped([channel_count(input)], weight, bias)
+    shape: (input.shape, groups, groups)
+    dtype: (input.dtype, statistic, statistic)
+    dynamic:
+      - free(input, N, HxW)
+      - from_true_sizes(outcome)
+
+  - func: native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, SymInt N, SymInt C, SymInt HxW, int group, bool[3] output_mask) -> (Tensor, Tensor, Tensor)
+    family: size_aware
+    let:
+      parameter: parameter_dtype(input, weight)
+      outcome: group_norm_gradients(grad_out, input, mean, rstd, weight, group)
+    check:
+      - each_shaped(input.shape, grad_out)
+      - each_shaped(channel_groups(input, (N, C, HxW), group), mean, rstd)
+    shape: wanted_shapes(output_mask, input, [C], [C])
+    dtype: (same_float(input, grad_out), parameter, parameter)
+    dynamic:
+      - free(grad_out, input, mean, rstd, N, HxW)
+      - from_true_sizes(outcome)
+
+  - func: _native_batch_norm_legit.no_stats(Tensor input, Tensor? weight, Tensor? bias, bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor)
+    family: batch_norm
+
+  - func: _native_batch_norm_legit_no_training(Tensor input, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor)
+    family: batch_norm
+    let: {training: False}
+
+  - func: _native_batch_norm_legit_functional(Tensor input, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor running_mean_out, Tensor running_var_out)
+    family: batch_norm
+    shape: (input.shape, saved, saved, channels, channels)
+    dtype: (input.dtype, statistic, statistic, running_mean.dtype, running_var.dtype)
+
+  - func: _native_batch_norm_legit(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) running_mean, Tensor(b!) running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor)
+    family: batch_norm
+    shape: (input.shape, saved, saved, channels, channels)
+    dtype: (input.dtype, statistic, statistic, running_mean.dtype, running_var.dtype)
+
+  - func: native_batch_norm_backward(Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_invstd, bool train, float eps, bool[3] output_mask) -> (Tensor, Tensor, Tensor)
+    family: size_aware
+    let:
+      channels: (channel_count(input, weight, running_mean, running_var),)
+      parameter: parameter_dtype(input, weight, running_mean, running_var)
+      outcome: batch_norm_gradients(grad_out, input, weight, (running_mean, running_var), (save_mean, save_invstd), train, eps)
+    check:
+      - each_shaped(input.shape, grad_out)
+      - each_shaped(channels, *((save_mean, save_invstd) if train else ()))
+    shape: wanted_shapes(output_mask, input, channels, channels)
+    dtype: (same_float(input, grad_out), parameter, parameter)
+
+  - func: _weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)
+    let:
+      axis: axis_of(v, dim)
+    check: each_sized(extent(v, axis), g)
+    shape: (v.shape, g.shape)
+    dtype: (same_float(v, g), opmath(g))
+    promote: cast(v, g, to=opmath(v))
+    lower: weight_normalised(v, g, axis)
+
+  - func: _weight_norm_interface_backward(Tensor grad_w, Tensor saved_v, Tensor saved_g, Tensor saved_norms, int dim) -> (Tensor, Tensor)
+    check: each_shaped(saved_v.shape, grad_w)
+    shape: (saved_v.shape, saved_g.shape)
+    dtype: same_float(saved_v, saved_g)
+    promote: cast(*tensors, to=opmath(saved_v))
+    lower: weight_norm_gradients(grad_w, saved_v, saved_g, saved_norms, axis_of(saved_v, dim))
+
+  # == Attention ==
+
+  - func: _scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor output, Tensor logsumexp)
+    family: size_aware
+    let:
+      rows: attention_rows(query, key, value, attn_mask)
+      outcome: attended(query, key, value, attn_mask, "first" if is_causal else None, scale)
+    check:
+      dropout_p == 0: dropout is not supported
+      attn_mask is None or attn_mask.ndim in (2, 4): the mask must be 2-D or 4-D
+    shape: ((*rows, same_size(query.shape[3], value.shape[3], "head sizes")), rows)
+    dtype: (same_float(query, key, value), opmath(query))
+
+  - func: _scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)
+    family: size_aware
+    let:
+      outcome: attention_gradients(grad_out, query, key, value, (out, logsumexp), attn_mask, "first" if is_causal else None, scale)[:3]
+    check:
+      - each_shaped(attention_rows(query, key, value, attn_mask), logsumexp)
+      - each_shaped(query.shape, grad_out, out)
+      - each_shaped(key.shape, value)
+    shape: (query.shape, key.shape, value.shape)
+    dtype: same_float(grad_out, query, key, value)
+
+  # == Losses ==
+
+  - func: nll_loss_forward(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) -> (Tensor output, Tensor total_weight)
+    family: nll_loss
+    let:
+      axis: class_axis(self, target, weight, 1, 2)
+
+  - func: nll_loss2d_forward(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) -> (Tensor output, Tensor total_weight)
+    family: nll_loss
+    let:
+      axis: class_axis(self, target, weight, 4)
+
+  - func: nll_loss_backward(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index, Tensor total_weight) -> Tensor
+    family: nll_loss_backward
+    let:
+      axis: class_axis(self, target, weight, 1, 2)
+
+  - func: nll_loss2d_backward(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index, Tensor total_weight) -> Tensor
+    family: nll_loss_backward
+    let:
+      axis: class_axis(self, target, weight, 4)
+
+  # == Embeddings ==
+
+  - func: embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) -> Tensor
+    check:
+      - rank(weight, 2, name="the weight")
+      - index_typed(indices)
+    shape: (*indices.shape, weight.shape[1])
+    dtype: weight.dtype
+    dynamic:
+      - exact_along(weight, along=0)
+      - masked(indices)
+    lower: table_rows(weight, indices)
+    backward:
+      weight: embedding_dense_backward(grad, indices, weight.shape[0], padding_idx, scale_grad_by_freq)
+
+  - func: embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq) -> Tensor
+    check:
+      - index_typed(indices)
+      - each_sized(indices.size * grad_output.shape[-1], grad_output)
+    shape: (num_weights, grad_output.shape[-1])
+    dtype: grad_output.dtype
+    dynamic:
+      - free(grad_output)
+      - masked(indices, fill=padding_idx)
+    lower: table_gradient(grad_output, indices, num_weights, padding_idx, scale_grad_by_freq)
 
   # == Random ==
 

@@ -17,6 +17,12 @@ from . import factories
 from . import indexing
 from . import selection
 from . import scalars_and_assertions
+from . import convolution
+from . import pooling
+from . import norms
+from . import attention
+from . import losses
+from . import embeddings
 from . import random
 
 OPS: list[_rt.Op] = []
@@ -34,4 +40,10 @@ OPS += factories.OPS
 OPS += indexing.OPS
 OPS += selection.OPS
 OPS += scalars_and_assertions.OPS
+OPS += convolution.OPS
+OPS += pooling.OPS
+OPS += norms.OPS
+OPS += attention.OPS
+OPS += losses.OPS
+OPS += embeddings.OPS
 OPS += random.OPS

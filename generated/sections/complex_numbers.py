@@ -9,7 +9,6 @@ from jax import lax
 
 from aten_xla import rules
 from aten_xla import runtime as rt
-from aten_xla.runtime import ops
 
 OPS: list[rt.Op] = []
 

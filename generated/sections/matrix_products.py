@@ -7,7 +7,6 @@ import jax.numpy as jnp
 
 from aten_xla import kernels, rules
 from aten_xla import runtime as rt
-from aten_xla.runtime import ops
 
 OPS: list[rt.Op] = []
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from aten_xla import rules
 from aten_xla import runtime as rt
-from aten_xla.runtime import ops
 
 OPS: list[rt.Op] = []
 

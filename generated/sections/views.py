@@ -8,7 +8,6 @@ from jax import lax
 
 from aten_xla import kernels, rules
 from aten_xla import runtime as rt
-from aten_xla.runtime import ops
 
 OPS: list[rt.Op] = []
 

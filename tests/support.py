@@ -1,0 +1,54 @@
+"""Comparing a program on XLA with the same program in eager."""
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import aten_xla
+
+
+def compiled(function, **keywords):
+    return torch.compile(
+        function, backend="aten_xla", **{"fullgraph": True, **keywords}
+    )
+
+
+def fallbacks():
+    counters = aten_xla.metrics.counters()
+    return {
+        name: n
+        for name, n in counters.items()
+        if "::" in name and not name.startswith("xla::")
+    }
+
+
+def compiles():
+    return aten_xla.metrics.counters()["compiles"]
+
+
+def outcome(function, args):
+    """The outputs, the arguments after the call, and their gradients, all on fresh copies."""
+    copies = [
+        (
+            each.detach().clone().requires_grad_(each.requires_grad)
+            if torch.is_tensor(each)
+            else each
+        )
+        for each in args
+    ]
+    outputs = tree_leaves(function(*copies))
+    weighted = [
+        (
+            each
+            * torch.linspace(0.5, 1.5, each.numel()).reshape(each.shape).to(each.device)
+        ).sum()
+        for each in outputs
+        if torch.is_tensor(each) and each.requires_grad
+    ]
+    if weighted:
+        sum(weighted).backward()
+    return outputs, copies, [getattr(each, "grad", None) for each in copies]
+
+
+def assert_matches_eager(candidate, function, *args, **tolerances):
+    actual, expected = outcome(candidate, args), outcome(function, args)
+    torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
