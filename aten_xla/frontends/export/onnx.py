@@ -50,6 +50,7 @@ class OnnxReport:
         )
 
 
+@private.without_treespec_warning()
 def export_onnx(
     model: Any,
     args: Any,

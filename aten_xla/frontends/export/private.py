@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -26,6 +27,14 @@ def is_composite(overload: Any) -> bool:
 def without_source_locations() -> AbstractContextManager[Any]:
     """Keep this machine's file paths out of the StableHLO that JAX writes."""
     return jax_config.traceback_in_locations_limit(0)
+
+
+@contextmanager
+def without_treespec_warning() -> Iterator[None]:
+    """torch warns about its own use of ``LeafSpec`` whenever it copies a program."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        yield
 
 
 @cache

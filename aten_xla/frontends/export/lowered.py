@@ -1,0 +1,241 @@
+"""An ``ExportedProgram`` as a function of JAX arrays: what ``to_jax`` and StableHLO share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import torch
+from jax.extend import core as jax_core
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from aten_xla._core import registry, trace
+from aten_xla._core.dtypes import as_dtype, convert
+from aten_xla._core.errors import NeedsBucket, Unsupported
+from aten_xla._core.op import leaves
+from aten_xla._core.sizes import evaluate
+from aten_xla.execution.graph import Node, interpret
+from aten_xla.frontends import decompositions
+from aten_xla.frontends.export import gradients, private, trees
+from aten_xla.frontends.export.dimensions import Dimensions
+from aten_xla.frontends.export.errors import ExportError, Obstacle
+from aten_xla.frontends.fx import is_readable, value_of
+from aten_xla.frontends.subgraph import Lookup, Subgraph, as_numpy
+
+_SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_REFUSALS = (Unsupported, NeedsBucket, jax.errors.InconclusiveDimensionOperation)
+_ADVICE = (
+    "An exported program cannot fall back to torch. To add an op, run "
+    "`python -m codegen add OP`, finish the entry and run `python -m codegen regenerate`."
+)
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    """The program in the ops that ``torch.compile`` would hand over."""
+    table = {
+        overload: function
+        for overload, function in torch.export.default_decompositions().items()
+        if private.is_composite(overload) or registry.for_torch(overload) is None
+    }
+    ours = {op: each for op, each in decompositions.table().items() if not private.is_composite(op)}
+    with gradients.no_grad_as_detach(program.graph_module), private.without_treespec_warning():
+        return program.run_decompositions(ours | table)
+
+
+@dataclass
+class Outcome:
+    outputs: list[Any]
+    # The new value of each weight and input that the program writes to.
+    updates: dict[str, Any]
+
+
+class Lowered:
+    def __init__(self, exported: ExportedProgram, target: str) -> None:
+        program = _decomposed(exported)
+        self._target, self._signature = target, program.graph_signature
+        self.subgraph = Subgraph(program.graph_module)
+        self.in_spec, self.out_spec = program.call_spec
+        placeholders = program.graph.find_nodes(op="placeholder")
+        self._slots = list(zip(self._signature.input_specs, placeholders, strict=True))
+        self._read_inputs(exported)
+        self._read_weights(program)
+        self.dimensions = Dimensions(self.inputs, program.range_constraints)
+
+    def _read_inputs(self, program: ExportedProgram) -> None:
+        positional, keyword = self.in_spec.children()
+        names = program.module_call_graph[0].signature.forward_arg_names or []
+        if len(names) != positional.num_children + keyword.num_children:
+            names = [f"args[{index}]" for index in range(positional.num_children)]
+        # Each argument of the model by name, the positional ones first.
+        self.positional = list(names[: positional.num_children])
+        self.arguments = dict(zip(self.positional, positional.children()))
+        self.arguments |= zip(keyword.context, keyword.children())
+        slots = [slot for slot in self._slots if slot[0].kind is InputKind.USER_INPUT]
+        values = [getattr(spec.arg, "value", value_of(node)) for spec, node in slots]
+        paths = [path for name, spec in self.arguments.items() for path in trees.paths(spec, name)]
+        # A fake tensor or a symbolic number for each leaf, or the constant that was traced in.
+        self.inputs = dict(zip(paths, values, strict=True))
+        self._paths = {node.name: path for path, (_, node) in zip(paths, slots)}
+        for path, value in self.inputs.items():
+            _require_readable(f"the input {path}", value)
+
+    def _read_weights(self, program: ExportedProgram) -> None:
+        specs = self._signature.output_specs
+        written = {each.target for each in specs if each.kind is not OutputKind.USER_OUTPUT}
+        state = {
+            n: each for n, each in program.state_dict.items() if isinstance(each, torch.Tensor)
+        }
+        hidden = {
+            spec.target
+            for spec, _ in self._slots
+            if not (spec.persistent in (None, True) or spec.target in written)
+        }
+        state |= {name: each for name, each in program.constants.items() if name in written}
+        self.weights: dict[str, torch.Tensor] = {}
+        # For each name, the first one that has the same tensor.
+        self._tied: dict[str, str] = {}
+        first: dict[Any, str] = {}
+        for name, tensor in state.items():
+            _require_readable(f"the weight {name}", tensor)
+            if name not in hidden:
+                place = (tensor.data_ptr() or name, tensor.dtype, tensor.shape, tensor.stride())
+                self._tied[name] = first.setdefault(place, name)
+                self.weights.setdefault(self._tied[name], tensor)
+        self._constants = {}
+        self.used_weights: set[str] = set()
+        for spec, node in self._slots:
+            if spec.target in self._tied:
+                if node.users or spec.target in written:
+                    self.used_weights.add(self._tied[spec.target])
+            elif spec.target is not None and node.users:
+                constant = (state | program.constants)[spec.target]
+                if isinstance(constant, torch.Tensor):
+                    _require_readable(f"the constant {spec.target}", constant)
+                    self._constants[spec.target] = as_numpy(constant).copy()
+        self.writes = bool(written - {None})
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """The inputs that a caller may change. The others were traced in as constants."""
+        return {path: each for path, each in self.inputs.items() if isinstance(each, _SYMBOLIC)}
+
+    def _operand(self, spec: Any, weights: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
+        if spec.kind is InputKind.USER_INPUT:
+            path = self._paths[spec.arg.name]
+            return inputs.get(path, self.inputs[path])
+        if spec.target in self._constants:
+            return jnp.asarray(self._constants[spec.target])
+        name = self._tied.get(spec.target, "")
+        if name not in self.used_weights:
+            return None
+        return convert(weights[name], as_dtype(self.weights[name].dtype))
+
+    def run(
+        self, weights: Mapping[str, Any], inputs: Mapping[str, Any], context: trace.Trace
+    ) -> Outcome:
+        """Trace the program. It goes on past an op that fails, to report all of them at once."""
+        operands = [self._operand(spec, weights, inputs) for spec, _ in self._slots]
+        values, lookup = self.subgraph.start(operands)
+        obstacles: list[Obstacle] = []
+        with trace.tracing(context):
+            for position, node in enumerate(self.subgraph.graph.nodes):
+                found = self._trace_node(position, node, values, lookup)
+                obstacles += found
+                if not all(number in values for number in node.results):
+                    values |= self._stand_ins(position, node, lookup)
+        if obstacles:
+            raise ExportError.listing(self._target, obstacles, _ADVICE)
+        outcome = Outcome([], {})
+        for spec, value in zip(self._signature.output_specs, self.subgraph.results(values)):
+            if spec.kind is OutputKind.USER_OUTPUT:
+                outcome.outputs.append(value)
+            elif spec.kind is OutputKind.USER_INPUT_MUTATION:
+                outcome.updates[f"input {self._paths[spec.target]}"] = value
+            elif spec.target is not None:
+                outcome.updates[self._tied[spec.target]] = value
+        return outcome
+
+    def _trace_node(
+        self, position: int, node: Node, values: dict[int, Any], lookup: Lookup
+    ) -> list[Obstacle]:
+        if node.lower is None:
+            return [_missing(each) for each in self.subgraph.culprits(position)]
+        if not all(number in values for number in node.reads):
+            return []
+        try:
+            with jax.named_scope(_scope(position, node)):
+                interpret(self.subgraph.graph, range(position, position + 1), values, lookup)
+        except _REFUSALS as refusal:
+            reason = str(refusal).strip().partition("\n")[0]
+            return [Obstacle(node.name or "arithmetic on sizes", reason, node.origin)]
+        except Exception as error:
+            error.add_note(f"while lowering {node.name}\n{node.origin}")
+            raise
+        return []
+
+    def _stand_ins(self, position: int, node: Node, lookup: Lookup) -> dict[int, Any]:
+        """Zeros for the results of a failed node, so that the nodes after it can be tried."""
+        found = {}
+        for number, fake in zip(
+            node.results, leaves(value_of(self.subgraph.sources.get(position)))
+        ):
+            if isinstance(fake, torch.Tensor) and is_readable(fake):
+                sizes = [self.subgraph.sizes.find(size) for size in fake.shape]
+                if all(size is not None for size in sizes):
+                    shape = [evaluate(size, lookup) for size in sizes]
+                    found[number] = convert(jnp.zeros(shape), as_dtype(fake.dtype))
+        return found
+
+    def refuse_callbacks(self, jaxpr: Any) -> None:
+        """A lowering that calls back into Python would tie the result to this process."""
+        nodes = {_scope(*each): each[1] for each in enumerate(self.subgraph.graph.nodes)}
+        obstacles = [
+            Obstacle(nodes[part].name, "its lowering calls back into Python", nodes[part].origin)
+            for equation in jaxpr.eqns
+            if any(_is_callback(each) for each in _equations(equation))
+            for part in str(equation.source_info.name_stack).split("/")
+            if part in nodes
+        ]
+        if obstacles:
+            raise ExportError.listing(self._target, obstacles, "Write it in JAX's own ops.")
+
+
+def _scope(position: int, node: Node) -> str:
+    return f"{node.name}#{position}"
+
+
+def _equations(equation: Any) -> Iterator[Any]:
+    yield equation
+    for inner in jax_core.jaxprs_in_params(equation.params):
+        for each in inner.eqns:
+            yield from _equations(each)
+
+
+def _is_callback(equation: Any) -> bool:
+    return "callback" in equation.primitive.name or equation.primitive.name == "debug_print"
+
+
+def _missing(node: Node) -> Obstacle:
+    reason = "it is not in the manifest"
+    if registry.find(node.name) is not None:
+        reason = "XLA cannot hold the dtype, the layout or the strides of this call"
+    elif not isinstance(node.eager, torch._ops.OpOverload):
+        inner = [each.name() for each in node.operands if isinstance(each, torch._ops.OpOverload)]
+        return Obstacle(next(iter(inner), node.name), "it has no lowering", node.origin)
+    return Obstacle(node.name, reason, node.origin)
+
+
+def _require_readable(what: str, value: Any) -> None:
+    if not is_readable(value):
+        described = f"{value.dtype}, {value.layout}, on {value.device}"
+        raise TypeError(f"XLA cannot hold {what} ({described})")
+
+
+def as_key(key: Any) -> Any:
+    """A typed JAX key, from either kind."""
+    is_typed = jax.dtypes.issubdtype(getattr(key, "dtype", int), jax.dtypes.prng_key)
+    return key if is_typed else jax.random.wrap_key_data(key)

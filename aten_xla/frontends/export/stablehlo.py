@@ -1,0 +1,162 @@
+"""``export_stablehlo``: a program and its weights, for a process that has only JAX."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from safetensors.torch import save_file
+
+from aten_xla._core import trace
+from aten_xla._core.dtypes import as_dtype, convert
+from aten_xla._core.sizes import Size
+from aten_xla._core.symbols import Number, scalar_type, value_of
+from aten_xla._core.tensors import Padded
+from aten_xla.frontends.export import files, private, trees
+from aten_xla.frontends.export.capture import capture
+from aten_xla.frontends.export.lowered import Lowered, as_key
+
+_PLATFORMS = ("cpu", "cuda", "tpu")
+# JAX's name for each value of torch.get_float32_matmul_precision().
+_PRECISIONS = {"highest": "highest", "high": "high", "medium": "default"}
+# A number is 32 bits wide going in or out, so that it does not call for 64-bit mode.
+_SCALARS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
+
+
+class _NeedsKey(BaseException):
+    """The program draws random numbers, so it must be traced again with a key as an input."""
+
+
+def export_stablehlo(
+    model: Any,
+    args: Any,
+    directory: str | os.PathLike[str],
+    dynamic_shapes: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    platforms: Sequence[str] = ("cpu",),
+) -> jax.export.Exported:
+    """Write ``program.mlir``, ``program.jaxexport`` and ``weights.safetensors``.
+
+    Run them as ``jax.export.deserialize(program).call(weights, *inputs)``.
+    """
+    directory, platforms = Path(directory), _checked(platforms)
+    files.check_folder(directory)
+    lowered = Lowered(capture(model, args, kwargs, dynamic_shapes), "StableHLO")
+    weights = _stored(lowered)
+    exported = export(lowered, weights, platforms)
+    with files.staged(directory) as scratch:
+        (scratch / "program.mlir").write_text(exported.mlir_module(), encoding="utf-8")
+        (scratch / "program.jaxexport").write_bytes(exported.serialize())
+        save_file(weights, scratch / "weights.safetensors")
+        # safetensors makes its file private, whatever the umask says.
+        (scratch / "weights.safetensors").chmod((scratch / "program.mlir").stat().st_mode)
+    return exported
+
+
+def _checked(platforms: Sequence[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys([platforms] if isinstance(platforms, str) else platforms))
+    if not names or not set(names) <= set(_PLATFORMS):
+        raise ValueError(f"`platforms` must name some of {_PLATFORMS}, got {platforms!r}")
+    return names
+
+
+def _stored(lowered: Lowered) -> dict[str, torch.Tensor]:
+    """The weights for the file. They are copied only where safetensors insists."""
+    stored, storages = {}, set()
+    for name, tensor in lowered.weights.items():
+        # An unread counter, such as batch norm's, would be the only reason for 64-bit mode.
+        if name not in lowered.used_weights and tensor.dtype is torch.int64:
+            continue
+        if tensor.dtype is torch.complex128:
+            raise TypeError(f"safetensors cannot store the complex128 weight {name}")
+        tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        storage = tensor.untyped_storage()
+        is_shared = storage.data_ptr() in storages or storage.nbytes() != tensor.nbytes
+        stored[name] = tensor.clone() if is_shared else tensor
+        storages.add(storage.data_ptr())
+    return stored
+
+
+def export(
+    lowered: Lowered, weights: Mapping[str, torch.Tensor], platforms: Sequence[str]
+) -> jax.export.Exported:
+    structs = {n: jax.ShapeDtypeStruct(w.shape, as_dtype(w.dtype)) for n, w in weights.items()}
+    inputs = _input_structs(lowered)
+    args = [inputs.pop(name) for name in lowered.positional if name in inputs]
+    names = [name for name in lowered.positional if _varies(lowered, name)]
+    key_name = "rng_key" if "key" in inputs else "key"
+
+    def main(weights: Any, /, *args: Any, **kwargs: Any) -> Any:
+        key = kwargs.pop(key_name, None)
+
+        def root_key() -> Any:
+            if key is None:
+                raise _NeedsKey
+            return as_key(key)
+
+        # StableHLO cannot raise, so the outcomes of checks are dropped.
+        platform = platforms[0] if len(platforms) == 1 else None
+        context = trace.Trace(platform, root_key, checks=[], differentiable=False)
+        operands = {
+            path: value if isinstance(lowered.inputs[path], torch.Tensor) else Number.wrap(value)
+            for name, given in (dict(zip(names, args)) | kwargs).items()
+            for path, value in trees.flatten(lowered.arguments[name], given, name)
+            if value is not None
+        }
+        outcome = lowered.run(weights, operands, context)
+        outputs = trees.build(lowered.out_spec, map(_result, outcome.outputs), plain=True)
+        return (outputs, outcome.updates) if lowered.writes else outputs
+
+    precision = _PRECISIONS[torch.get_float32_matmul_precision()]
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision(precision),
+        private.without_source_locations(),
+    ):
+        function = jax.jit(main)
+        try:
+            traced = function.trace(structs, *args, **inputs)
+        except _NeedsKey:
+            inputs[key_name] = jax.ShapeDtypeStruct((2,), np.uint32)
+            traced = function.trace(structs, *args, **inputs)
+        lowered.refuse_callbacks(traced.jaxpr)
+        return jax.export.export(function, platforms=platforms)(structs, *args, **inputs)
+
+
+def _varies(lowered: Lowered, name: str) -> bool:
+    return any(path in lowered.variables for path in trees.paths(lowered.arguments[name], name))
+
+
+def _input_structs(lowered: Lowered) -> dict[str, Any]:
+    """Each argument that holds something that varies. A constant inside one becomes None."""
+    shapes, variables = lowered.dimensions.symbolic_shapes(), lowered.variables
+
+    def struct(path: str) -> Any:
+        if path in shapes:
+            return jax.ShapeDtypeStruct(shapes[path], as_dtype(variables[path].dtype))
+        if path not in variables:
+            return None
+        return jax.ShapeDtypeStruct((), _SCALARS[variables[path].node.pytype])
+
+    return {
+        name: trees.build(spec, map(struct, trees.paths(spec, name)), plain=True)
+        for name, spec in lowered.arguments.items()
+        if _varies(lowered, name)
+    }
+
+
+def _result(value: Any) -> Any:
+    if isinstance(value, Padded):
+        counts = (size.value for size in value.shape if isinstance(size, Size))
+        return (value.data, *(convert(count, np.int32) for count in counts))
+    if value is None or isinstance(value, jax.Array):
+        return value
+    if isinstance(value, str):
+        raise TypeError(f"a StableHLO program cannot return the text {value!r}")
+    return convert(value_of(value), _SCALARS[scalar_type(value)])
