@@ -1,0 +1,32 @@
+"""Discrete Fourier transforms. torch's ``normalization`` divides by 1, sqrt(n) or n."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+
+from aten_xla._core.sizes import Dim
+from aten_xla._core.tensors import Array
+
+_FORWARD_NORMS = ("backward", "ortho", "forward")
+_INVERSE_NORMS = ("forward", "ortho", "backward")
+
+
+def complex_transform(x: Array, axes: Sequence[int], normalization: int, forward: bool) -> Array:
+    if not axes:
+        return x
+    if forward:
+        return jnp.fft.fftn(x, axes=axes, norm=_FORWARD_NORMS[normalization])
+    return jnp.fft.ifftn(x, axes=axes, norm=_INVERSE_NORMS[normalization])
+
+
+def transform_of_real(x: Array, axes: Sequence[int], normalization: int, onesided: bool) -> Array:
+    transform = jnp.fft.rfftn if onesided else jnp.fft.fftn
+    return transform(x, axes=axes, norm=_FORWARD_NORMS[normalization])
+
+
+def transform_to_real(x: Array, axes: Sequence[int], normalization: int, length: Dim) -> Array:
+    # One axis at a time, which defines the result for a spectrum that is not Hermitian too.
+    x = complex_transform(x, axes[:-1], normalization, forward=False)
+    return jnp.fft.irfft(x, length, axes[-1], _INVERSE_NORMS[normalization])
