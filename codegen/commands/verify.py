@@ -86,9 +86,9 @@ def run(arguments: argparse.Namespace) -> int:
         elif package is not None:
             output.write(package, {}, new)
         in_torch = any(name.startswith("aten::") for name in names)
-        callers = reach.index(arguments.jobs) if in_torch else {}
+        index = reach.index(arguments.jobs) if in_torch else {}
         home = manifest.resolve().parent
-        tasks = [(name, callers.get(name, {}), settings, package, home) for name in names]
+        tasks = [(name, reach.around(name, index), settings, package, home) for name in names]
         statuses = _verify_all(tasks, arguments)
     counts = Counter(statuses.values())
     print(f"{counts['ok']} passed, {counts['FAILED']} failed, {counts['unchecked']} unchecked")

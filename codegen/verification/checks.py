@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -16,8 +16,9 @@ from codegen.verification.calls import Call, show, widened
 from codegen.verification.comparison import Mismatch, difference
 from codegen.verification.judgements import declared_difference, judge_rejection, judge_zero, raised
 from codegen.verification.outcomes import Failure, Settings, Verdict
+from codegen.verification.reach import Index
 from codegen.verification.runs import Run, execute
-from codegen.verification.samples import Sample, Sampler, has_eager, has_tag
+from codegen.verification.samples import Sample, Sampler, has_eager, has_tag, is_pointwise
 
 _GRADIENT_DTYPES = ("float32", "float64", "complex64", "complex128")
 Judge = Callable[[Sample, Run], "Mismatch | None"]
@@ -26,9 +27,9 @@ Judge = Callable[[Sample, Run], "Mismatch | None"]
 class Verification:
     """Plans every run of an op, executes them together, then judges each."""
 
-    def __init__(self, op: Op, callers: Mapping[str, int], settings: Settings) -> None:
+    def __init__(self, op: Op, index: Index, settings: Settings) -> None:
         self.op, self.settings, self.verdict = op, settings, Verdict(op.name)
-        self.sampler = Sampler(op, callers)
+        self.sampler = Sampler(op, index)
         self.tolerances = {
             getattr(torch, name): (each.rtol, each.atol) for name, each in op.tolerance.items()
         }
@@ -135,7 +136,7 @@ class Verification:
         """The one element at which a pointwise op fails, if it fails there alone too."""
         self._failed.add(sample)
         earlier = {(each.check, each.kind) for each in self.verdict.failures}
-        if not found.index or not has_tag(self.op, "pointwise") or (check, found.kind) in earlier:
+        if not found.index or not is_pointwise(self.op) or (check, found.kind) in earlier:
             return sample, found
         try:
             shape, index = sample.expected[0].shape, found.index
@@ -247,7 +248,7 @@ class Verification:
                 verdict.unchecked["backward"] = "no sample has a gradient to compare with"
 
 
-def verify(op: Op, callers: Mapping[str, int], settings: Settings) -> Verdict:
-    """Check one op. ``callers`` are the op_db entries that reach it, from ``reach.index``."""
+def verify(op: Op, index: Index, settings: Settings) -> Verdict:
+    """Check one op. ``index`` is what ``reach.around`` gives for it."""
     with torch.random.fork_rng(devices=[]):
-        return Verification(op, callers, settings).run()
+        return Verification(op, index, settings).run()

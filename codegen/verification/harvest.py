@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from aten_xla._core.dtypes import is_supported
 from aten_xla._core.op import Op, leaves
+from aten_xla._core.signature import Kind
 from codegen.verification import op_db, reach
 from codegen.verification.calls import Call, map_tensors, outline_of, varied
 
@@ -130,6 +131,21 @@ def harvested(op: Op, callers: Mapping[str, int], dtype: torch.dtype | None) -> 
         Call(op, [p.default if _equal(v, p.default) else v for p, v in zip(parameters, bound)])
         for bound in bounds
     ]
+
+
+def borrowed(op: Op, index: reach.Index, dtype: torch.dtype) -> list[dict[str, Any]]:
+    """Named arguments from the namesake that shares most of this op's, if it has its tensors."""
+    wanted = {each.name for each in op.signature.parameters}
+    tensors = {p.name for p in op.signature.parameters if p.kind is Kind.TENSOR and not p.optional}
+    donors = {}
+    for name in index:
+        donor = Op(str(Op(name).torch_op._schema))
+        if tensors <= (names := {each.name for each in donor.signature.parameters}):
+            donors[donor] = len(names & wanted)
+    if not donors:
+        return []
+    best = max(donors, key=donors.__getitem__)
+    return [call.named for call in varied(harvested(best, index[best.name], dtype), 24)]
 
 
 def _equal(value: Any, default: Any) -> bool:

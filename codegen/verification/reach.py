@@ -12,13 +12,18 @@ from pathlib import Path
 from codegen.verification import workers
 
 _FORMAT = 1
+_TORCH = version("torch")
 _SHARDS = 40
 _HARVEST = "codegen.verification.harvest"
 
 
+# For each overload, the entries that call it and how many different calls each makes.
+Index = dict[str, dict[str, int]]
+
+
 def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(home) / "aten-xla" / f"torch-{version('torch')}-{_FORMAT}"
+    return Path(home) / "aten-xla" / f"torch-{_TORCH}-{_FORMAT}"
 
 
 def store(path: Path, content: bytes) -> None:
@@ -30,12 +35,22 @@ def store(path: Path, content: bytes) -> None:
         os.replace(file.name, path)
 
 
-def index(jobs: int = 1) -> dict[str, dict[str, int]]:
-    """For each overload, the entries that call it and how many different calls each makes."""
+def around(name: str, whole: Index) -> Index:
+    """The part of the index about one overload or, if nothing calls it, about its namesakes."""
+    if name in whole or not name.startswith("aten::"):
+        return {name: whole.get(name, {})}
+
+    def stem(overload: str) -> str:
+        return f"_{overload.partition('::')[2].partition('.')[0].strip('_')}_"
+
+    return {each: callers for each, callers in whole.items() if stem(each) in stem(name)}
+
+
+def index(jobs: int = 1) -> Index:
     path = cache_folder() / "reach.json"
     with suppress(OSError, ValueError):
         return dict(json.loads(path.read_text()))
-    found: dict[str, dict[str, int]] = {}
+    found: Index = {}
     progress, is_whole = workers.Progress("reading op_db (once for each torch)", _SHARDS), True
     tasks = [(shard, _SHARDS) for shard in range(_SHARDS)]
     for _, result in workers.run(f"{_HARVEST}:survey", tasks, jobs, 900, [_HARVEST]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,9 @@ from aten_xla._core.op import Op
 from aten_xla.frontends.torch_calls import shapes_of
 from codegen.verification import synthesis
 from codegen.verification.calls import Call, varied
-from codegen.verification.harvest import harvested
+from codegen.verification.harvest import borrowed, harvested
+from codegen.verification.probe import survivable
+from codegen.verification.reach import Index
 from codegen.verification.runs import Run, execute
 
 _ABOUT_DTYPES = re.compile("not implemented for|scalar type|dtype|floating")
@@ -35,28 +37,39 @@ def has_tag(op: Op, name: str) -> bool:
     return getattr(torch.Tag, name, None) in getattr(op.torch_op, "tags", ())
 
 
+def is_pointwise(op: Op) -> bool:
+    """torch's tag misses many activations, so an entry's own dynamic rule counts too."""
+    rules = op.dynamic.__code__.co_names if op.dynamic else ()
+    return has_tag(op, "pointwise") or (
+        "pointwise" in rules and not has_tag(op, "nondeterministic_seeded")
+    )
+
+
 def has_eager(op: Op) -> bool:
     """Whether torch computes the op itself. One that a manifest defines has only its lowering."""
     return op.name.startswith("aten::")
 
 
 class Sampler:
-    def __init__(self, op: Op, callers: Mapping[str, int]) -> None:
-        self.op, self.callers = op, callers
+    def __init__(self, op: Op, index: Index) -> None:
+        self.op, self._index, self._callers = op, index, index.get(op.name, {})
         self._seen: Counter[Hashable] = Counter()
         self.first_refusal: Exception | None = None
-        self._is_pointwise = has_tag(op, "pointwise") or not has_eager(op)
+        self._is_pointwise = is_pointwise(op) or not has_eager(op)
         # Elsewhere, where a NaN spreads depends on the algorithm.
-        self._takes_edges = self._is_pointwise or has_tag(op, "reduction") or not callers
+        self._takes_edges = self._is_pointwise or has_tag(op, "reduction")
 
     def _candidates(self, dtype: torch.dtype) -> list[Call]:
-        calls = harvested(self.op, self.callers, dtype)
+        calls = harvested(self.op, self._callers, dtype)
         for source in (torch.float32, torch.int64, torch.complex64):
             if not calls:
-                others = varied(harvested(self.op, self.callers, source), 8)
+                others = varied(harvested(self.op, self._callers, source), 8)
                 calls = [synthesis.recast(call, dtype) for call in others]
-        if self._takes_edges or not calls:
+        if self._takes_edges:
             calls += synthesis.synthesised(self.op, dtype)
+        elif not calls:
+            guesses = synthesis.completed(self.op, borrowed(self.op, self._index, dtype), dtype)
+            calls = survivable(guesses + synthesis.synthesised(self.op, dtype))
         if self._is_pointwise:
             calls += synthesis.with_mixed_dtypes(calls, dtype)
         return calls
@@ -71,7 +84,7 @@ class Sampler:
             outcomes = {call: each for call, each in outcomes.items() if call not in accepted}
             accepted = []
         if not accepted:
-            self.first_refusal = self.first_refusal or next(iter(outcomes.values()))
+            self.first_refusal = self.first_refusal or next(iter(outcomes.values()), None)
         full = [call for call in accepted if call.tensors and all(t.numel() for t in call.tensors)]
         if self._takes_edges and full:
             base = max(full, key=lambda call: min(call.elements, 60))
@@ -85,7 +98,7 @@ class Sampler:
         if not has_eager(self.op):
             return _lowered(varied(accepted, count, self._seen), name)
         if with_error_inputs:
-            outcomes |= {call: _outcome(call) for call in harvested(self.op, self.callers, None)}
+            outcomes |= {call: _outcome(call) for call in harvested(self.op, self._callers, None)}
         # One call for each of eager's complaints. They cost a trace at most, so all are kept.
         refused = {
             "".join(filter(str.isalpha, str(outcome)))[:60]: call

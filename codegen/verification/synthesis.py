@@ -117,6 +117,19 @@ def synthesised(op: Op, dtype: torch.dtype) -> list[Call]:
     return list(found.values())
 
 
+def completed(op: Op, given: list[dict[str, Any]], dtype: torch.dtype) -> list[Call]:
+    """Calls with another op's arguments where their names and types fit, and guesses elsewhere."""
+    rng, calls = random.Random(0), []
+    for named in given:
+        guess = _call(op, _SHAPES[0], dtype, True, rng).bound
+        bound = [
+            named[p.name] if p.name in named and p.accepts(named[p.name], True) else value
+            for p, value in zip(op.signature.parameters, guess)
+        ]
+        calls.append(Call(op, bound))
+    return calls
+
+
 def with_edge_values(call: Call, dtype: torch.dtype, finite: bool, any_shape: bool) -> Call:
     """The call with edge values in its tensors of ``dtype``.
 

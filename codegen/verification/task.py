@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -12,10 +11,11 @@ import torch
 from aten_xla._core import registry
 from codegen.verification import checks
 from codegen.verification.outcomes import Settings, Verdict
+from codegen.verification.reach import Index
 
 
 def verify_op(
-    name: str, callers: Mapping[str, int], settings: Settings, package: Path | None, home: Path
+    name: str, index: Index, settings: Settings, package: Path | None, home: Path
 ) -> Verdict:
     """``package`` was generated from a manifest in ``home``, where its helpers may lie too."""
     torch.set_num_threads(1)
@@ -24,4 +24,4 @@ def verify_op(
         importlib.import_module(package.name)
     if (op := registry.find(name)) is None:
         return Verdict(name, unchecked={"op": "the installed torch has no such op"})
-    return checks.verify(op, callers, settings)
+    return checks.verify(op, index, settings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import os
 import pkgutil
@@ -32,6 +33,8 @@ def core_count() -> int:
 
 def _serve(connection: Any, function: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Otherwise each collection walks, and so copies, every object that the imports made.
+    gc.freeze()
     while True:
         try:
             task = connection.recv()

@@ -1,0 +1,66 @@
+"""The checks that need no comparison of values."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from aten_xla._core.dtypes import to_torch
+from aten_xla._core.errors import LoweringError, NeedsBucket
+from aten_xla._core.op import leaves
+from aten_xla._core.signature import is_tensor
+from aten_xla.frontends.torch_calls import shapes_of
+from codegen.verification.calls import Call, show
+from codegen.verification.comparison import Mismatch
+from codegen.verification.runs import Run
+from codegen.verification.samples import Sample
+
+# Frames that say nothing about where an entry went wrong.
+_MACHINERY = re.compile(r"[/\\](jax|torch|numpy|_core|verification|contextlib\.py)\b")
+
+
+def raised(error: Exception) -> Mismatch:
+    if isinstance(error, LoweringError):
+        return Mismatch("wrong shape", str(error))
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [each for each in frames if not _MACHINERY.search(each.filename)]
+    place = f"\nat {ours[-1].filename}:{ours[-1].lineno}: {ours[-1].line}" if ours else ""
+    return Mismatch(f"raises {type(error).__name__}", f"{str(error).strip()[:400]}{place}")
+
+
+def judge_rejection(sample: Sample, run: Run) -> Mismatch | None:
+    if run.error is not None:
+        return None
+    complaint = str(sample.expected).partition("\n")[0][:200]
+    detail = f"expected {type(sample.expected).__name__}: {complaint}\nactual   {show(run.results)}"
+    gist = "dtype" if "not implemented for" in complaint else complaint[:48]
+    return Mismatch(f"accepts what eager refuses: {gist}", detail)
+
+
+def judge_zero(_: Sample, run: Run) -> Mismatch | None:
+    if run.error is not None:
+        return raised(run.error)
+    if any(torch.as_tensor(each).count_nonzero() for each in run.results):
+        return Mismatch("does not preserve zero", f"expected zeros, actual {show(run.results)}")
+    return None
+
+
+def declared_difference(call: Call, results: list[Any]) -> Mismatch | None:
+    """How ``shapes`` differs from what was computed, in sizes that do not depend on data."""
+    try:
+        declared = leaves(shapes_of(call.op, call.bound))
+    except NeedsBucket:
+        return None
+    except Exception as error:
+        return replace(raised(error), kind="the shape rule raises")
+    for spec, result in zip(declared, results):
+        if is_tensor(spec) and isinstance(result, torch.Tensor):
+            fixed = [(a, b) for a, b in zip(spec.shape, result.shape) if isinstance(a, int)]
+            same = spec.ndim == result.ndim and all(a == b for a, b in fixed)
+            if not same or to_torch(spec.dtype) != result.dtype:
+                return Mismatch("wrong shape rule", f"declared {spec}, computed {show(result)}")
+    return None
