@@ -22,6 +22,8 @@ class Call:
     bound: list[Any]
     # Whether it holds edge values, so that it is chosen before ordinary calls.
     is_edge: bool = False
+    # Whether it was made from the schema for an op whose arguments must agree in unknown ways.
+    is_guess: bool = False
 
     @property
     def tensors(self) -> list[torch.Tensor]:

@@ -106,6 +106,10 @@ class Verification:
             if check.startswith("value"):
                 self.verdict.note(f"falls back: {run.error}")
             return
+        # torch's internal ops trust their callers, and read past tensors that are too small.
+        if run.is_refused and sample.call.is_guess and check != "rejection":
+            self.verdict.note("it refuses some guessed calls that eager does not check")
+            return
         # A wrong value makes the same call's gradient and padded result wrong too.
         if sample in self._failed and not check.startswith("value"):
             return
@@ -236,7 +240,7 @@ class Verification:
             refusal = str(self.sampler.first_refusal).partition("\n")[0][:160]
             verdict.unchecked["op"] = f"no sample was found that it accepts ({refusal})"
         elif "value" in checks and "value" not in ran:
-            verdict.unchecked["op"] = "every sample falls back"
+            verdict.unchecked["op"] = "it refuses every sample, or falls back"
         elif not verdict.failures:
             if not has_eager(self.op):
                 verdict.note(

@@ -59,6 +59,9 @@ def case(sample: Sample) -> Case | None:
     inputs = [place for place, tensor in enumerate(call.tensors) if is_inexact(tensor)]
     if not all(call.tensors[place].isfinite().all() for place in inputs):
         return None
+    # torch's internal backward kernels divide by the sizes of what they are given.
+    if call.is_guess and not all(tensor.numel() for tensor in call.tensors):
+        return None
     while inputs:
         try:
             given, expected = _differentiate(call, inputs)

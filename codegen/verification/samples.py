@@ -6,13 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from aten_xla._core.errors import NeedsBucket
 from aten_xla._core.op import Op
+from aten_xla.frontends import custom_ops
 from aten_xla.frontends.torch_calls import shapes_of
 from codegen.verification import synthesis
 from codegen.verification.calls import Call, varied
@@ -39,15 +40,12 @@ def has_tag(op: Op, name: str) -> bool:
 
 def is_pointwise(op: Op) -> bool:
     """torch's tag misses many activations, so an entry's own dynamic rule counts too."""
-    rules = op.dynamic.__code__.co_names if op.dynamic else ()
-    return has_tag(op, "pointwise") or (
-        "pointwise" in rules and not has_tag(op, "nondeterministic_seeded")
-    )
+    return op.is_pointwise or has_tag(op, "pointwise")
 
 
 def has_eager(op: Op) -> bool:
     """Whether torch computes the op itself. One that a manifest defines has only its lowering."""
-    return op.name.startswith("aten::")
+    return op.name not in custom_ops._defined_here
 
 
 class Sampler:
@@ -58,6 +56,7 @@ class Sampler:
         self._is_pointwise = is_pointwise(op) or not has_eager(op)
         # Elsewhere, where a NaN spreads depends on the algorithm.
         self._takes_edges = self._is_pointwise or has_tag(op, "reduction")
+        self._takes_edges &= not has_tag(op, "nondeterministic_seeded")
 
     def _candidates(self, dtype: torch.dtype) -> list[Call]:
         calls = harvested(self.op, self._callers, dtype)
@@ -69,7 +68,10 @@ class Sampler:
             calls += synthesis.synthesised(self.op, dtype)
         elif not calls:
             guesses = synthesis.completed(self.op, borrowed(self.op, self._index, dtype), dtype)
-            calls = survivable(guesses + synthesis.synthesised(self.op, dtype))
+            guesses += [
+                replace(call, is_guess=True) for call in synthesis.synthesised(self.op, dtype)
+            ]
+            calls = survivable(guesses)
         if self._is_pointwise:
             calls += synthesis.with_mixed_dtypes(calls, dtype)
         return calls

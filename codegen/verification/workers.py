@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import faulthandler
 import gc
 import multiprocessing
 import os
@@ -35,6 +36,7 @@ def _serve(connection: Any, function: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Otherwise each collection walks, and so copies, every object that the imports made.
     gc.freeze()
+    faulthandler.enable(all_threads=False)
     while True:
         try:
             task = connection.recv()
