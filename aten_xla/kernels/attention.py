@@ -73,13 +73,6 @@ class _Attention:
         return jnp.where(jax.random.bernoulli(key, keep, shape), weights / keep, 0)
 
 
-def attention_seed(chance: Any, shape: tuple[int, ...] = ()) -> Array:
-    """What the backward pass needs to drop the same weights as the forward pass."""
-    if chance == 0:
-        return jnp.zeros(shape, jnp.uint32)
-    return jax.random.bits(trace.current().next_key(), shape, jnp.uint32)
-
-
 def attended(
     query: Tensor,
     key: Tensor,
@@ -137,3 +130,23 @@ def _summed_to(array: Array, shape: tuple[Any, ...], tensor: Tensor) -> Array:
     own = bounds((*[1] * (len(shape) - tensor.ndim), *tensor.shape))
     stretched = [axis for axis, size in enumerate(own) if size == 1]
     return Extent(shape, stretched).sum(array).reshape(bounds(tensor.shape))
+
+
+def attended_with_seed(
+    operands: tuple[Tensor, Tensor, Tensor, Tensor | None],
+    causal: str | None,
+    scale: Any,
+    chance: Any,
+    seed_slot: int,
+    *,
+    result: Any,
+) -> tuple[Array | None, ...]:
+    """The results of a CUDA kernel. Of its by-products, only the dropout's seed is ever read."""
+    found = [spec and jnp.zeros(bounds(spec.shape), jnp.uint32) for spec in result]
+    if chance != 0:
+        shape = result[seed_slot].shape
+        found[seed_slot] = jax.random.bits(trace.current().next_key(), shape, jnp.uint32)
+    found[0], log_total = attended(*operands, causal, scale, (chance, found[seed_slot]))
+    shape = bounds(result[1].shape)
+    found[1] = fit(log_total, shape[:3]).reshape(shape)
+    return tuple(found)

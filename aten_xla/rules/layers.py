@@ -8,10 +8,15 @@ from typing import Any
 
 from aten_xla._core import trace
 from aten_xla._core.dtypes import DType
+from aten_xla._core.errors import Unsupported
 from aten_xla._core.op import Finished, map_leaves
+from aten_xla._core.signature import is_tensor
 from aten_xla._core.sizes import Dim, Shape
-from aten_xla._core.tensors import Tensor, convert_tensor, with_shape
-from aten_xla.rules.dtypes import identical_dtype, opmath, supported
+from aten_xla._core.symbols import value_of
+from aten_xla.rules.checks import has_data
+from aten_xla.rules.padding import masked
+from aten_xla._core.tensors import Tensor, convert_tensor, data_of, with_shape
+from aten_xla.rules.dtypes import identical_dtype, is_integral, opmath, supported
 from aten_xla.rules.shapes import (
     at_least,
     broadcast_to,
@@ -57,6 +62,19 @@ def same_float(*tensors: Tensor | None) -> DType:
 def float_unless_empty(input: Tensor, *others: Tensor | None) -> DType:
     """For an op that torch leaves, when its input is empty, before it looks at the dtype."""
     return input.dtype if is_size(input.size, 0) else same_float(input, *others)
+
+
+def full_precision(*tensors: Tensor | None) -> DType:
+    """The one dtype of these tensors, for an op that torch has in float32 and float64 alone."""
+    dtype = same_float(*tensors)
+    require(follows_cuda() or dtype.itemsize >= 4, f"not implemented for {dtype}", NotImplementedError)
+    return dtype
+
+
+def lowerable(condition: bool, otherwise: str) -> None:
+    """Fall back to eager for a call that torch accepts and the lowering does not."""
+    if not condition:
+        raise Unsupported(f"{otherwise} is not supported on XLA")
 
 
 def index_typed(*tensors: Tensor, allowed: str = "int32 int64") -> None:
@@ -185,3 +203,33 @@ def bag_shapes(
     is_plain_sum = mode == 0 and padding_idx < 0 and table.dtype != "float64"
     sizes = offsets.shape if forward_only else (bags,)
     return output, (0,) if is_plain_sum else indices.shape, sizes, output if mode == 2 else (bags,)
+
+
+def alignment_shapes(
+    log_probs: Tensor, targets: Tensor, lengths: tuple[Any, Any], blank: int, longest: Dim
+) -> tuple[Shape, Shape]:
+    """A CTC loss for each sample and its table of paths. Lengths are lists or tensors."""
+    rank(log_probs, 3, name="log_probs")
+    rank(targets, 1, 2, name="targets")
+    index_typed(targets)
+    frames, batch, classes = log_probs.shape
+    at_least(log_probs.size, 1, "log_probs cannot be empty")
+    require(0 <= blank < classes, "blank must be one of the classes")
+    if targets.ndim == 2:
+        same_size(targets.shape[0], batch, "batch sizes")
+    for each, limit in zip(lengths, (frames, targets.shape[-1])):
+        message = "a length is negative or beyond its tensor"
+        same_size(each.size if is_tensor(each) else len(each), batch, "batch sizes")
+        if not is_tensor(each):
+            require(min(each) >= 0, message)
+            at_least(limit, max(each), message)
+        elif has_data(each):
+            require(is_integral(each), "lengths must be integers")
+            data = data_of(masked(each))
+            require((data >= 0) & (data <= value_of(limit)), message)
+    if targets.ndim == 1 and (not is_tensor(lengths[1]) or has_data(lengths[1])):
+        counts = lengths[1]
+        total = data_of(masked(counts)).sum() if is_tensor(counts) else sum(counts)
+        size = value_of(targets.size) if is_tensor(counts) else targets.size
+        require(size == total, "the target lengths must add up to the number of targets")
+    return (batch,), (batch, frames, 2 * longest + 1)

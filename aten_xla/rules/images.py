@@ -1,0 +1,60 @@
+"""Shapes of resized, padded and resampled images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from aten_xla._core.dtypes import DType
+from aten_xla._core.sizes import Dim, Shape
+from aten_xla._core.tensors import Tensor
+from aten_xla.rules.dtypes import supported
+from aten_xla.rules.shapes import at_least, rank, require, same_size
+from aten_xla.rules.windows import image_batch
+
+
+def upsampled_shape(shape: Sequence[Dim], output_size: Sequence[Dim], count: int) -> Shape:
+    require(len(output_size) == count, f"output_size must have {count} values")
+    require(len(shape) == count + 2, f"the input must be {count + 2}-D")
+    for size in (*shape[1:], *output_size):
+        at_least(size, 1, "the channels and the input and output sizes must be positive")
+    return (*shape[:2], *output_size)
+
+
+def scaled_size(
+    image: Tensor, output_size: Sequence[Dim] | None, factors: Sequence[Any] | None
+) -> Shape:
+    message = "give exactly one of output_size and scale_factors"
+    require((output_size is None) != (factors is None), message)
+    if factors is None:
+        return tuple(output_size or ())
+    require(len(factors) == image.ndim - 2, "give a scale factor for each spatial dimension")
+    return tuple(int(int(size) * float(each)) for size, each in zip(image.shape[2:], factors))
+
+
+def pixel_dtype(image: Tensor, takes_bytes: bool) -> DType:
+    return image.dtype if takes_bytes and image.dtype == "uint8" else supported(image, "float")
+
+
+def bordered_shape(image: Tensor, padding: Sequence[Dim], count: int, mode: str) -> Shape:
+    """``padding`` is a pair for each axis, the last axis first. Negative values crop."""
+    require(len(padding) == 2 * count, f"padding must have {2 * count} values")
+    batch, sizes = image_batch(image, count), []
+    for size, before, after in zip(image.shape[::-1], padding[::2], padding[1::2]):
+        for each in (before, after) if mode == "reflect" else ():
+            at_least(size, each + 1, "padding must be less than the dimension that it reflects")
+        sizes.append(size + before + after)
+        at_least(sizes[-1], 0, "the padding crops more than the whole input")
+    at_least(sum(sizes), 1, "the padding leaves no output")
+    return (*batch, *reversed(sizes))
+
+
+def sampled_shape(image: Tensor, grid: Tensor, count: int, interpolation: int) -> Shape:
+    rank(image, count + 2)
+    rank(grid, count + 2, name="the grid")
+    same_size(grid.shape[-1], count, "the numbers of coordinates and spatial dimensions")
+    at_least(math.prod(image.shape[2:]), 1, "the spatial dimensions cannot be empty")
+    require(count == 2 or interpolation != 2, "bicubic interpolation needs 4-D input")
+    batch = same_size(image.shape[0], grid.shape[0], "batch sizes")
+    return (batch, image.shape[1], *grid.shape[1:-1])
