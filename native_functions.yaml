@@ -1667,6 +1667,10 @@ ops:
     family: identity
     dtype: given_or(dtype, self)
 
+  # torch adds this prim to a graph after it has run its decompositions.
+  - func: prims::convert_element_type(Tensor a, ScalarType dtype) -> Tensor
+    composite: _to_copy(a, dtype=dtype)
+
   - func: copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor
     family: identity
     shape: broadcast_to(self, src)

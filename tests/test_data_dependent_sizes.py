@@ -46,7 +46,9 @@ PROGRAMS = {
     "flip_reshape": lambda x, m: x[m].flip(0).T.reshape(-1),
     "arange": lambda x, m: (lambda y: y * torch.arange(y.shape[0])[:, None])(x[m]),
     "poisoned_log": lambda x, m: (x * m[:, None])[m].abs().log().sum(),
-    "masked_select": lambda x, m: F.softplus(x.masked_select(m[:, None])).logsumexp(0),
+    "masked_select": lambda x, m: F.softplus(x.masked_select(m[:, None])).log_softmax(
+        0
+    ),
     "assignment": assign,
     "unique": grouped,
     "two_by_one_mask": lambda x, m: x[m] * x.cos()[m],

@@ -57,7 +57,9 @@ class Tolerance:
 def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:
     """Apply ``function`` through lists and tuples. None stays None."""
     if isinstance(value, list | tuple):
-        items = [map_leaves(function, *each) for each in zip(value, *others, strict=True)]
+        items = [
+            map_leaves(function, *each) for each in zip(value, *others, strict=True)
+        ]
         return items if isinstance(value, list) else tuple(items)
     return None if value is None else function(value, *others)
 
@@ -151,7 +153,10 @@ class Op:
                 return self._lower(args, ())
             # Two selections by one mask must get one symbol, or they could not be told equal.
             memo = trace.current().memo
-            key = (self, *(id(leaf) if is_tensor(leaf) else repr(leaf) for leaf in leaves(args)))
+            key = (
+                self,
+                *(id(leaf) if is_tensor(leaf) else repr(leaf) for leaf in leaves(args)),
+            )
             if key not in memo:
                 memo[key] = (self._lower(args, self.sizes(*args)), args)
             return memo[key][0]
@@ -167,19 +172,31 @@ class Op:
         assert self.compose is not None
         if self.infer is not None:
             self.infer(*args)
-        if self.derive is None or not trace.current().differentiable or symbols_of(args):
+        if (
+            self.derive is None
+            or not trace.current().differentiable
+            or symbols_of(args)
+        ):
             return self.compose(LOWERED, *args)
-        return with_derivative(partial(self.compose, LOWERED), self.derive, self.signature, args)
+        return with_derivative(
+            partial(self.compose, LOWERED), self.derive, self.signature, args
+        )
 
     def _lower(self, args: list[Any], created: Sequence[trace.NewSize]) -> Any:
         assert self.infer is not None and self.lower is not None
         result = self.infer(*args, *(each.size for each in created))
         args = [
-            Number.wrap(value) if each.kind is Kind.SCALAR and isinstance(value, Size) else value
+            (
+                Number.wrap(value)
+                if each.kind is Kind.SCALAR and isinstance(value, Size)
+                else value
+            )
             for each, value in zip(self.signature.parameters, args)
         ]
         given, draws = args, trace.current().draws
-        padded = symbols_of(leaf for leaf in leaves(args) if not isinstance(leaf, Number))
+        padded = symbols_of(
+            leaf for leaf in leaves(args) if not isinstance(leaf, Number)
+        )
         padded |= symbols_of([result]) - symbols_of(each.size for each in created)
         if padded:
             if self.dynamic is None:
@@ -193,6 +210,7 @@ class Op:
             args = list(prepared)
         arrays = map_leaves(_at_bound, args)
         outline = map_leaves(_at_bound, result)
+        outline = _Several(outline) if isinstance(outline, tuple) else outline
         if self.derive is not None and trace.current().differentiable:
             value = with_derivative(
                 partial(self.lower, outline), self.derive, self.signature, arrays
@@ -201,7 +219,9 @@ class Op:
             value = self.lower(outline, *arrays, *created)
         if not (padded or created):
             return value
-        value = map_leaves(lambda spec, data: with_shape(data, spec.shape), result, value)
+        value = map_leaves(
+            lambda spec, data: with_shape(data, spec.shape), result, value
+        )
         # A second draw of random numbers would give the two forms different values.
         is_repeatable = self.is_pointwise and trace.current().draws == draws
         return self._with_spread(value, given) if is_repeatable else value
@@ -224,7 +244,17 @@ class Op:
         # Rows that the mask leaves out must not fail a check. The packed form has made them.
         with trace.tracing(replace(trace.current(), checks=[])):
             spread = self._lower(spread_args, ())
-        return map_leaves(lambda packed, each: Selected(packed, each, rows[0].mask), value, spread)
+        return map_leaves(
+            lambda packed, each: Selected(packed, each, rows[0].mask), value, spread
+        )
+
+
+class _Several(tuple[Any, ...]):
+    """The Specs of several results. ``result.dtype`` is the first one's, as promotion needs."""
+
+    @property
+    def dtype(self) -> Any:
+        return next(each for each in self if each is not None).dtype
 
 
 def _with_clean_padding(value: Any) -> Any:

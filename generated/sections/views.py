@@ -182,6 +182,19 @@ OPS.append(
 )
 
 
+# --- prims::convert_element_type [3e7f206827]
+def compose_prims_convert_element_type(ops: rt.Namespace, a: rt.Tensor, dtype: rt.DType) -> Any:
+    return ops._to_copy(a, dtype=dtype)
+
+
+OPS.append(
+    rt.Op(
+        "prims::convert_element_type(Tensor a, ScalarType dtype) -> Tensor",
+        compose=compose_prims_convert_element_type,
+    )
+)
+
+
 # --- aten::copy [f08bf78c97]
 def infer_copy(self: rt.Tensor, src: rt.Tensor, non_blocking: bool) -> rt.Spec:
     return rt.spec(rules.broadcast_to(self, src), self.dtype)
