@@ -1,0 +1,83 @@
+"""Registering the device with torch. That is process-wide, so it waits for ``device()``."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import types
+from functools import partial
+from typing import Any
+
+import torch
+
+from aten_xla.frontends.lazy import dispatch, private, recording
+from aten_xla.frontends.lazy.tensor import NAME, Device, LazyTensor, move
+
+_lock = threading.Lock()
+# Registrations last as long as their library does.
+_libraries: list[torch.library.Library] = []
+
+
+def _device_module() -> types.ModuleType:
+    """``torch.aten_xla``, where torch looks for what ``torch.cuda`` has for CUDA."""
+    module = types.ModuleType(f"torch.{NAME}")
+    vars(module).update(
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        set_device=lambda _device: None,
+        device=lambda _device: contextlib.nullcontext(),
+        synchronize=lambda _device=None: recording.current().sync(),
+        get_amp_supported_dtype=lambda: [torch.bfloat16, torch.float16],
+        # Seeds come from the CPU's generator, so the device has no random state of its own.
+        manual_seed_all=lambda _seed: None,
+        get_rng_state=lambda _device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, _device=None: torch.set_rng_state(state),
+        _is_in_bad_fork=lambda: False,
+    )
+    return module
+
+
+def _kernel(func: Any, *args: Any, **kwargs: Any) -> Any:
+    if (index := getattr(kwargs.get("device"), "index", None)) and kwargs["device"].type == NAME:
+        raise RuntimeError(f"there is one lazy device, {NAME}:0, and no {NAME}:{index}")
+    return dispatch.find_handler(func)(args, kwargs)
+
+
+def _can_take_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """torch asks this just before ``tensor.data = other``, as in ``Module.to``.
+
+    It cannot make an ordinary tensor a lazy one, and would untie weights, so it is done here.
+    """
+    if isinstance(other, LazyTensor) and not isinstance(tensor, LazyTensor):
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+        if not is_plain or torch.__future__.get_overwrite_module_params_on_conversion():
+            return False
+        move(tensor, other)
+    return True
+
+
+def _register_kernels() -> None:
+    """Take the ops that name the device and may have no tensor on it: factories and copies."""
+    library = torch.library.Library("aten", "IMPL")
+    _libraries.append(library)
+    for schema in private.all_schemas():
+        places = any(each.name == "device" and each.kwarg_only for each in schema.arguments)
+        if places and not private.is_implicit(private.full_name(schema)):
+            func = private.overload_of(schema)
+            library.impl(func, partial(_kernel, func), "PrivateUse1")
+    # `torch.tensor` copies with Python subclasses switched off.
+    library.impl("copy_", partial(_kernel, torch.ops.aten.copy_.default), "PrivateUse1")
+    library.impl("_has_compatible_shallow_copy_type", _can_take_data, "AutogradPrivateUse1")
+
+
+def register() -> torch.device:
+    with _lock:
+        if Device.torch_device is None:
+            private.set_up_backend(NAME, _device_module())
+            Device.find_handler = dispatch.find_handler
+            _register_kernels()
+            Device.torch_device = torch.device(NAME, 0)
+    recording.current()
+    return Device.torch_device

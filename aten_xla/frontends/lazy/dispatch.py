@@ -1,0 +1,139 @@
+"""Choosing how each op runs on the device, from its schema and from what exists for it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from aten_xla._core import registry
+from aten_xla._core.errors import FallbackError, FallbackWarning, Unsupported
+from aten_xla._core.op import leaves
+from aten_xla.frontends import decompositions
+from aten_xla.frontends.lazy import eager, mutation, plumbing, private, views
+from aten_xla.frontends.lazy.lowered import Lowered, mixed_devices
+from aten_xla.frontends.lazy.tensor import NAME, Device, Handler, LazyTensor
+
+
+class _Active(threading.local):
+    def __init__(self) -> None:
+        self.ways: set[Any] = set()
+
+
+_active = _Active()
+
+
+def _once(way: Handler) -> Handler:
+    """A way that declines inside itself: torch defines many ops in terms of each other."""
+
+    def attempt(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        active = _active.ways
+        if attempt in active:
+            return NotImplemented
+        active.add(attempt)
+        try:
+            return way(args, kwargs)
+        finally:
+            active.remove(attempt)
+
+    return attempt
+
+
+def _in_other_ops(func: Any, definition: Callable[..., Any]) -> Handler:
+    mutates = func._schema.is_mutable
+
+    def decompose(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            return definition(*args, **kwargs)
+        except (FallbackError, FallbackWarning):
+            raise
+        except Exception as error:
+            # Eager either raises the right error or computes what the definition could not.
+            if mutates and "DispatchStub" not in str(error):
+                raise
+            raise Unsupported(f"its decomposition failed: {error}") from error
+
+    return _once(decompose)
+
+
+class _Ways:
+    """Tries each way to run an op until one does not decline, and then falls back."""
+
+    def __init__(self, func: Any, ways: Sequence[Handler]) -> None:
+        self.func, self.ways, self.version = func, ways, registry.version
+        self._places = func not in plumbing.HANDLERS and any(
+            each.name == "device" for each in func._schema.arguments
+        )
+
+    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.version != registry.version:
+            Device.handlers.clear()
+            return find_handler(self.func)(args, kwargs)
+        if self._places and getattr(kwargs.get("device"), "type", NAME) != NAME:
+            return eager.on_host(self.func, args, kwargs)[0]
+        reason = None
+        for way in self.ways:
+            try:
+                if (result := way(args, kwargs)) is not NotImplemented:
+                    return result
+            except Unsupported as refusal:
+                reason = str(refusal)
+                break
+        self._check_devices(args)
+        return eager.fall_back(self.func, args, kwargs, reason)
+
+    def _check_devices(self, args: Sequence[Any]) -> None:
+        tensors = [each for each in leaves(list(args)) if isinstance(each, torch.Tensor)]
+        for tensor in tensors:
+            # Lengths and indices may be on the CPU.
+            elsewhere = not isinstance(tensor, LazyTensor) and tensor.is_floating_point()
+            if elsewhere and tensor.ndim and not self._places:
+                raise RuntimeError(mixed_devices(self.func.name(), tensor))
+
+
+def _ways(func: Any) -> list[Handler]:
+    ways = [plumbing.HANDLERS[func]] if func in plumbing.HANDLERS else []
+    op = registry.for_torch(func)
+    lowered = Lowered(func, op) if op is not None else None
+    if (implicit := private.implicit_kernel(func)) and not ways and (func.is_view or not lowered):
+        return [lambda args, kwargs: implicit(*args, **kwargs)]
+    if torch.Tag.inplace_view in func.tags or func._schema.name in _RESHAPE_IN_PLACE:
+        return [partial(views.change_in_place, func)]
+    decomposition = decompositions.table().get(func)
+    decomposed = [_in_other_ops(func, decomposition)] if decomposition else []
+    if func.is_view:
+        return [*ways, views.Viewing(func, lowered, partial(_attempt, decomposed))]
+    if lowered is not None:
+        return [*ways, lowered]
+    is_foreach = "_foreach_" in func.name()
+    if not is_foreach and (functional := mutation.functional_form(func)) is not None:
+        is_out = any(each.is_out for each in func._schema.arguments)
+        variant = (mutation.Out if is_out else mutation.InPlace)(
+            func, functional, find_handler(functional)
+        )
+        ways.append(variant if registry.for_torch(functional) else _once(variant))
+    ways += decomposed
+    if explicit := private.explicit_kernel(func):
+        ways.append(_in_other_ops(func, explicit))
+    return ways
+
+
+# These change no element either, but not every overload of theirs has the tag.
+_RESHAPE_IN_PLACE = ("aten::set_", "aten::resize_", "aten::resize_as_", "aten::_resize_output_")
+
+
+def _attempt(ways: Sequence[Handler], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return ways[0](args, kwargs) if ways else NotImplemented
+    except Unsupported:
+        return NotImplemented
+
+
+def find_handler(func: Any) -> Handler:
+    if (handler := Device.handlers.get(id(func))) is None:
+        registry.all_ops()
+        handler = Device.handlers[id(func)] = _Ways(func, _ways(func))
+    return handler

@@ -1,0 +1,89 @@
+"""Running an op in eager torch, at once, on copies of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from aten_xla._core.op import leaves, map_leaves
+from aten_xla.execution import fallback, options
+from aten_xla.frontends.lazy import forms, memory, private, sizes
+from aten_xla.frontends.lazy.tensor import NAME, LazyTensor, resize, wrap
+
+
+def _on_host(value: Any) -> Any:
+    if isinstance(value, LazyTensor):
+        view = value._view.settled()
+        form = view.form
+        data = memory.download(view)
+        if form.dense:
+            return form.empty("cpu").copy_(data)
+        return data.to("cpu", copy=True)
+    if isinstance(value, torch.device) and value.type == NAME:
+        return torch.device("cpu")
+    return sizes.concrete(value)
+
+
+def written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The tensors that a call changes, going by the op's schema."""
+    return [
+        tensor
+        for index, argument in enumerate(func._schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+        for tensor in leaves(args[index] if index < len(args) else kwargs.get(argument.name))
+        if tensor is not None
+    ]
+
+
+def on_host(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The op's result on the CPU, and the copy that it got of each tensor, by id."""
+    copies: dict[int, Any] = {}
+
+    def copy(value: Any) -> Any:
+        if id(value) not in copies:
+            copies[id(value)] = _on_host(value)
+        return copies[id(value)]
+
+    with private.plain_torch():
+        named = {name: map_leaves(copy, value) for name, value in kwargs.items()}
+        return func(*map_leaves(copy, list(args)), **named), copies
+
+
+def fall_back(
+    func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str | None = None
+) -> Any:
+    # Eager goes first: a call that it refuses is the user's error, and no fallback.
+    result, copies = on_host(func, args, kwargs)
+    fallback.announce(func.name(), reason, options.defaults().strict)
+    originals = {}
+    targets = written(func, args, kwargs)
+    for tensor in leaves([list(args), list(kwargs.values())]):
+        if not isinstance(tensor, LazyTensor):
+            continue
+        copy = copies[id(tensor)]
+        if any(tensor is target for target in targets):
+            originals[id(copy)] = tensor
+            if copy.shape != tensor.shape:
+                resize(tensor, forms.packed(copy))
+        elif not _changed_in_secret(func, tensor, copy):
+            continue
+        tensor._view.write(memory.upload(copy).read())
+    originals |= {id(each): each for each in targets if not isinstance(each, LazyTensor)}
+
+    def back(value: Any) -> Any:
+        if id(value) in originals:
+            return originals[id(value)]
+        return wrap(memory.upload(value)) if isinstance(value, torch.Tensor) else value
+
+    return map_leaves(back, result)
+
+
+def _changed_in_secret(func: Any, tensor: LazyTensor, copy: torch.Tensor) -> bool:
+    """Whether the op wrote to an operand that its schema calls constant, as batch norm does."""
+    if not torch._C._SchemaInfo(func._schema).is_mutable():
+        return False
+    with private.plain_torch():
+        before = tensor._view.data().cpu()
+        return not bool(((before == copy) | (before != before)).all())

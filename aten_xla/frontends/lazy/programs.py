@@ -1,0 +1,195 @@
+"""Pending values as a graph for the executor, cached by their structure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import jax
+import torch
+
+from aten_xla._core import registry
+from aten_xla._core.dtypes import as_dtype, is_supported
+from aten_xla._core.errors import NeedsBucket, Unsupported
+from aten_xla._core.symbols import Symbol
+from aten_xla._core.tensors import Spec
+from aten_xla.execution import compiler, tracer, transfers
+from aten_xla.execution.buckets import Exact
+from aten_xla.execution.cache import Cache
+from aten_xla.execution.executor import Program
+from aten_xla.execution.graph import Graph, Node, Ref, Variable
+from aten_xla.frontends.lazy import causes, private
+from aten_xla.frontends.lazy.values import Value, home, place, traceback_entry
+
+_programs: Cache[Program] = Cache()
+_by_serial = attrgetter("serial")
+
+
+def _ancestors(roots: Sequence[Value]) -> list[Value]:
+    """The pending values that these need, themselves included, in the order of recording."""
+    found = list(roots)
+    seen = set(found)
+    for value in found:
+        for operand in value.operands:
+            if type(operand) is Value and operand.data is None and operand not in seen:
+                seen.add(operand)
+                found.append(operand)
+    found.sort(key=_by_serial)
+    return found
+
+
+class _Cut:
+    """Some pending values, taken apart into a structure and the arguments of this run."""
+
+    def __init__(self, roots: Sequence[Value], values: Sequence[Value]) -> None:
+        self.roots = roots
+        self.calls: list[Value] = []
+        self.arguments: list[Any] = []
+        # The operands of each call in turn: a result from 0 up, or an argument from -1 down.
+        self.wiring: list[int] = []
+        calls, arguments, wiring = self.calls, self.arguments, self.wiring
+        numbers: dict[Value, int] = {}
+        results = 0
+        for value in values:
+            if type(value.step) is int:
+                numbers[value] = numbers[value.operands[0]] + value.step
+                continue
+            for operand in value.operands:
+                if type(operand) is not Value:
+                    number = ~len(arguments)
+                    arguments.append(operand)
+                elif (number := numbers.get(operand)) is None:  # type: ignore[assignment]
+                    number = numbers[operand] = ~len(arguments)
+                    arguments.append(operand.data)
+                wiring.append(number)
+            calls.append(value)
+            numbers[value] = results
+            results += value.step.results
+        self.structure = causes.Structure(
+            tuple([call.step for call in calls]),
+            tuple(wiring),
+            tuple(
+                (each.shape, each.dtype) if isinstance(each, torch.Tensor) else type(each)
+                for each in arguments
+            ),
+            tuple([numbers[root] for root in roots]),
+        )
+
+    def graph(self) -> Graph:
+        first = len(self.arguments)
+        inputs: list[Any] = [None] * first
+        nodes, wiring, result = [], iter(self.wiring), first
+        for position, call in enumerate(self.calls):
+            step = call.step
+            wires = [next(wiring) for _ in call.operands]
+            for wire in wires:
+                if wire < 0 and inputs[~wire] is None:
+                    inputs[~wire] = self._template(~wire, call, step.seeded and wire == wires[-1])
+            refs = [Ref(~wire if wire < 0 else first + wire) for wire in wires]
+            results = range(result, result := result + step.results)
+            lower, eager = _blaming(position, step.lower), _blaming(position, step.eager)
+            nodes.append(Node(step.name, lower, eager, refs, {}, results))
+        return Graph(inputs, nodes, [first + number for number in self.structure.outputs])
+
+    def _template(self, number: int, user: Value, is_seed: bool) -> Any:
+        argument = self.arguments[number]
+        if isinstance(argument, torch.Tensor):
+            readable = is_supported(argument.dtype)
+            return Spec(argument.shape, as_dtype(argument.dtype)) if readable else None
+        # The name shows in the cause of a recompile. A seed is never taken for a constant.
+        name = f"scalar {number} of {causes.title(user.step)} at {place(user.origin)}"
+        return Variable(Symbol(name, data_dependent=is_seed), type(argument))
+
+    def run(self) -> None:
+        key = (self.structure, registry.version)
+        if (program := _programs.get(key)) is None:
+            program = _programs.put(key, Program(self.graph(), home()))
+            program.cause = causes.explain(self.structure, self.calls)
+        for root, data in zip(self.roots, program(self.arguments)):
+            root.data, root.operands = data, ()
+
+
+def _blaming(position: int, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*operands: Any) -> Any:
+        try:
+            return function(*operands)
+        except (NeedsBucket, Unsupported):
+            raise
+        except Exception as error:
+            error.node_position = position  # type: ignore[attr-defined]
+            raise
+
+    return call
+
+
+def _spread_errors(values: Sequence[Value]) -> None:
+    for value in values:
+        for operand in value.operands:
+            if type(operand) is Value and operand.error is not None:
+                value.error, value.operands = operand.error, ()
+                break
+
+
+def _sound(roots: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """The roots that can be computed and have not been, and all that they need."""
+    while True:
+        roots = sorted({v for v in roots if v.data is None and v.error is None}, key=_by_serial)
+        values = _ancestors(roots)
+        if not any(value.error for value in values):
+            return roots, values
+        _spread_errors(values)
+
+
+def _located(error: Exception, call: Value) -> Exception:
+    name = causes.title(call.step)
+    message = str(error) if str(error).startswith(name) else f"{name}: {error}"
+    message += traceback_entry(call.origin)
+    try:
+        return type(error)(message)
+    except Exception:
+        return RuntimeError(message)
+
+
+def compute(roots: Sequence[Value]) -> list[Exception]:
+    """Give each value its data, or the error of an op that it needs. Returns the new errors."""
+    errors: list[Exception] = []
+    while True:
+        roots, values = _sound(roots)
+        if not roots:
+            return errors
+        cut = _Cut(roots, values)
+        try:
+            with private.plain_torch():
+                cut.run()
+            return errors
+        except Exception as error:
+            if (position := getattr(error, "node_position", None)) is None:
+                raise
+            call = cut.calls[position]
+            call.error, call.operands = _located(error, call), ()
+            errors.append(call.error)
+
+
+def stablehlo(value: Value) -> str:
+    if value.data is not None:
+        raise ValueError("this tensor is already computed, so it has no pending graph")
+    roots, values = _sound([value])
+    if value.error is not None:
+        raise value.error
+    cut = _Cut(roots, values)
+    graph, device = cut.graph(), transfers.xla_device(home())
+    constants = {
+        template.symbol.name: Exact(argument, repr(argument))
+        for template, argument in zip(graph.inputs, cut.arguments)
+        if isinstance(template, Variable)
+    }
+    with jax.enable_x64(True), jax.default_matmul_precision(compiler.matmul_precision(home())):
+        plan = tracer.plan(graph, 0, dict(enumerate(graph.inputs)), constants, device)
+        if plan.ending.position < len(graph.nodes):
+            call = cut.calls[plan.ending.position]
+            raise RuntimeError(
+                f"this tensor is not one XLA program: {causes.title(call.step)} at "
+                f"{place(call.origin)} cuts it ({plan.ending.refusal or 'its size must be read'})"
+            )
+        return plan.traced.lower().as_text()

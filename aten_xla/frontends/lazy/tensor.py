@@ -1,0 +1,183 @@
+"""The tensors of the lazy device."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from aten_xla.frontends.lazy import forms, memory, private
+from aten_xla.frontends.lazy.memory import Buffer, View
+
+NAME = "aten_xla"
+Handler = Callable[[Sequence[Any], Mapping[str, Any]], Any]
+
+
+class Device:
+    """Holds what exists only once the device is registered."""
+
+    torch_device: Any = None
+    # By the id of an overload, since its hash is written in Python.
+    handlers: dict[int, Handler] = {}
+    find_handler: Callable[[Any], Handler]
+
+
+_handlers = Device.handlers
+
+
+class LazyTensor(torch.Tensor):
+    """torch keeps the metadata and does autograd. The elements are those of ``_view``."""
+
+    _view: View
+
+    __torch_function__ = private.no_torch_function
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, func: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        return (_handlers.get(id(func)) or Device.find_handler(func))(args, kwargs or {})
+
+    @property
+    def data(self) -> torch.Tensor:
+        return super().data
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        if isinstance(other, LazyTensor):
+            private.set_data(self, other)
+            self._view = other._view
+        else:
+            move(self, other)
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        """A token with no data, which is the same for tensors that share memory."""
+        buffer = self._view.settled().buffer
+        storage = buffer.storage and buffer.storage()
+        if storage is None or storage.nbytes() != buffer.form.nbytes:
+            owner = wrap(View(buffer, buffer.form))
+            storage = torch.Tensor.untyped_storage(owner)
+            storage.lazy_buffer, buffer.storage = buffer, weakref.ref(storage)
+            # Libraries tell shared weights by this number. It is the address of no data.
+            storage.data_ptr = id(buffer).__int__
+        return storage
+
+    def tolist(self) -> Any:
+        return self.detach().cpu().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        if not force:
+            raise TypeError(f"can't convert a tensor on {self.device} to numpy: call .cpu() first")
+        return self.detach().cpu().numpy(force=True)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        text = repr(self.detach().cpu())[:-1] + f", device='{self.device}'"
+        if self.grad_fn is not None:
+            return f"{text}, grad_fn=<{type(self.grad_fn).__name__}>)"
+        text += ", requires_grad=True)" if self.requires_grad else ")"
+        return f"Parameter containing:\n{text}" if isinstance(self, torch.nn.Parameter) else text
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if self.ndim == 0 else object.__format__(self, spec)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> torch.Tensor:
+        if not self.is_leaf:
+            raise RuntimeError("only tensors that are leaves of the autograd graph can be copied")
+        view = self._view.settled()
+        copies = memo.setdefault(Buffer, {})
+        if view.buffer not in copies:
+            copies[view.buffer] = Buffer(view.buffer.form, view.buffer.value)
+        twin = memo[id(self)] = wrap(View(copies[view.buffer], view.form, view.offset))
+        twin.requires_grad_(self.requires_grad)
+        twin.grad = copy.deepcopy(self.grad, memo)
+        vars(twin).update(copy.deepcopy(_attributes(self), memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Save as a CPU tensor, so that the file loads anywhere and with ``weights_only``."""
+        view = self._view.settled()
+        with private.plain_torch():
+            saved = view.form.over(_saved_memory(view.buffer), view.offset)
+        if isinstance(self, torch.nn.Parameter):
+            saved = torch.nn.Parameter(saved, self.requires_grad)
+        saved.requires_grad_(self.requires_grad)
+        vars(saved).update({k: v for k, v in _attributes(self).items() if k != "_is_param"})
+        return saved.__reduce_ex__(protocol)
+
+    def __copy__(self) -> torch.Tensor:
+        twin = self.detach().requires_grad_(self.requires_grad)
+        vars(twin).update(vars(self))
+        return twin
+
+
+# A CPU copy for as long as a save holds it, so that tied weights are still tied in the file.
+_saved: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+
+def _saved_memory(buffer: Buffer) -> torch.UntypedStorage:
+    key = (weakref.ref(buffer), buffer.value.serial)
+    if (storage := _saved.get(key)) is None:
+        data = memory.download(View(buffer, buffer.form))
+        storage = _saved[key] = buffer.form.empty("cpu").copy_(data).untyped_storage()
+    return storage
+
+
+def _attributes(tensor: torch.Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(tensor).items() if name != "_view"}
+
+
+def wrap(view: View) -> LazyTensor:
+    form = view.form
+    tensor = private.make_wrapper(
+        LazyTensor, form.shape, form.strides, view.offset, None, form.dtype, torch.strided,
+        Device.torch_device,
+    )  # fmt: skip
+    tensor._view = view
+    if form.conj or form.neg:
+        private.set_conj(tensor, form.conj)
+        private.set_neg(tensor, form.neg)
+    return tensor
+
+
+def wrap_like(view: View, source: torch.Tensor) -> LazyTensor:
+    """A view of ``source``. It is an inference tensor only if that is, whatever the mode."""
+    if source.is_inference() == torch.is_inference_mode_enabled():
+        return wrap(view)
+    with torch.inference_mode(source.is_inference()):
+        return wrap(view)
+
+
+def rebind(tensor: LazyTensor, view: View) -> None:
+    """Give a tensor other memory, or another shape."""
+    private.set_data(tensor, wrap_like(view, tensor))
+    tensor._view = view
+
+
+def resize(tensor: LazyTensor, form: forms.Form) -> None:
+    view = tensor._view.settled()
+    if form.numel:
+        view.buffer.reserve(view.offset * form.dtype.itemsize + form.nbytes)
+    rebind(tensor, View(view.buffer, form, view.offset))
+
+
+def move(tensor: torch.Tensor, other: torch.Tensor) -> None:
+    """``tensor.data = other`` between the device and elsewhere, which torch itself refuses.
+
+    The Python object stays, so tied weights stay tied and optimizers keep their parameters.
+    """
+    is_parameter, attributes = isinstance(tensor, torch.nn.Parameter), _attributes(tensor)
+    grad = tensor.grad if tensor.is_leaf else None
+    hooks = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    twin = other.detach().requires_grad_(tensor.requires_grad)
+    if is_parameter:
+        attributes.pop("_is_param", None)
+        twin = torch.nn.Parameter(twin, tensor.requires_grad)
+    private.swap(tensor, twin)
+    tensor.__dict__, twin.__dict__ = attributes | vars(twin), vars(tensor)
+    if grad is not None and grad.shape == tensor.shape:
+        tensor.grad = grad.to(tensor.device, tensor.dtype)
+    if any(hooks):
+        tensor._backward_hooks, tensor._post_accumulate_grad_hooks = hooks
