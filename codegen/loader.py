@@ -18,6 +18,7 @@ from codegen.nodes import is_null
 
 SECTION = re.compile(r"\s*#\s*==+\s+(.+?)\s+==+\s*$")
 DEFAULT_SECTION = "Ops"
+NO_ENTRIES = "`ops:` has no entries; each starts with `- func:` and the op's schema"
 
 
 def load(path: Path, report: Reporter, base: Manifest | None = None) -> Manifest:
@@ -34,7 +35,10 @@ class _Loader:
             document.guessed,
         )
         self.damaged_families: set[str] = set()
-        self.result = Manifest(path, families=dict(base.families) if base else {})
+        self.result = Manifest(path)
+        if base is not None:
+            self.result.families |= base.families
+            self.result.family_texts |= base.family_texts
         self.sections = [
             (number, found[1])
             for number, line in enumerate(self.source.lines)
@@ -67,10 +71,14 @@ class _Loader:
                 inside = report.within(op=f"family {key.value}")
                 before = len(report.found)
                 self.result.families[key.value] = self.fields(node, inside, allowed)
+                lines = self.source.lines[key.location.line : self.last_line(node) + 1]
+                self.result.family_texts[key.value] = "\n".join(lines)
                 if len(report.found) > before:
                     self.damaged_families.add(key.value)
         if isinstance(top.get("ops"), SequenceNode):
             self.entries(top["ops"].value, report)
+        elif "ops" in top and is_null(top["ops"]):
+            report.error(self.place(top["ops"]), NO_ENTRIES)
         elif "ops" in top or not report.found:
             place = self.place(top.get("ops", root))
             report.error(place, "`ops:` must hold a list of entries, each starting with `- func:`")
@@ -109,8 +117,9 @@ class _Loader:
         place = Location(self.source, func.location.line, func.location.column, end)
         damaged = len(report.found) > before or any(first <= n <= end for n in self.dropped)
         damaged |= family is not None and family.value in self.damaged_families
+        column = node.start_mark.column
         lines, name = range(first, self.last_line(node) + 1), family.value if family else ""
-        return Entry(schema, place, section, merged, inherited, damaged, lines, name)
+        return Entry(schema, place, section, merged, inherited, damaged, lines, column, name)
 
     def last_line(self, node: Node) -> int:
         """The last line that holds some of a node. Its end mark lies at whatever follows."""

@@ -112,11 +112,17 @@ class Entry:
     damaged: bool = False
     # The entry's lines in the file, without the comments and blank lines after it.
     lines: range = range(0)
+    # Where its keys start in their lines.
+    key_column: int = 0
     family: str = ""
 
     @property
     def name(self) -> str:
         return self.schema.name
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.location.source.lines[self.lines.start : self.lines.stop])
 
 
 @dataclass
@@ -124,4 +130,6 @@ class Manifest:
     path: Path
     imports: list[Text] = field(default_factory=list)
     families: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Each family as it stands in its file.
+    family_texts: dict[str, str] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +26,22 @@ class Program:
     manifest: Manifest
     ops: list[ResolvedOp]
     is_builtin: bool
+    # The built-in entries, for a manifest that builds on them.
+    inherited: list[Entry]
 
 
 def is_builtin(path: Path) -> bool:
     return path.resolve() == paths.MANIFEST.resolve()
 
 
+@lru_cache(maxsize=1)
+def _base(path: Path, _modified: int) -> Manifest:
+    return loader.load(path, Reporter())
+
+
 def load(path: Path, report: Reporter) -> tuple[Manifest, Manifest | None]:
     """A manifest, and the built-in one if it is another that builds on it."""
-    base = None if is_builtin(path) else loader.load(paths.MANIFEST, Reporter())
+    base = None if is_builtin(path) else _base(paths.MANIFEST, paths.MANIFEST.stat().st_mtime_ns)
     return loader.load(path, report, base), base
 
 
@@ -55,7 +63,7 @@ def build(path: Path) -> Program:
     _check_families(manifest, base, report)
     _report_cycles(ops, base, packets, report)
     report.raise_any()
-    return Program(manifest, ops, base is None)
+    return Program(manifest, ops, base is None, base.entries if base else [])
 
 
 def _packets(entries: Iterable[Entry]) -> Packets:
@@ -80,21 +88,22 @@ def _check_families(manifest: Manifest, base: Manifest | None, report: Reporter)
         if base is None or fields is not base.families.get(name):
             for field, value in fields.items():
                 if FIELDS[field].form is not Form.WORD:
-                    for text in _rules(value):
+                    for text in rules_in(value):
                         syntax.parse(text, report.within(op=f"family {name}", field=field))
 
 
-def _rules(value: Any) -> Iterator[Text]:
+def rules_in(value: Any) -> Iterator[Text]:
+    """Every expression in a field's value, or in a mapping of fields."""
     match value:
         case Text():
             yield value
         case Check():
             yield value.condition
         case NewSize():
-            yield from _rules([value.bound, value.value])
+            yield from rules_in([value.bound, value.value])
         case list() | dict():
             for each in value.values() if isinstance(value, dict) else value:
-                yield from _rules(each)
+                yield from rules_in(each)
 
 
 def _report_cycles(
@@ -111,7 +120,7 @@ def _report_cycles(
             continue
         names, entry = [*cycle[first:], *cycle[: first + 1]], own[cycle[first]]
         field = "composite" if "composite" in entry.fields else "lower"
-        place = next(_rules(entry.fields.get(field)), entry).location
+        place = next(rules_in(entry.fields.get(field)), entry).location
         place = place.at_word(names[1].partition("::")[2].partition(".")[0])
         message = f"a cycle of composites: {' -> '.join(names)}"
         report.within(op=entry.name, field=field).error(place, message)

@@ -1,0 +1,27 @@
+"""Registering a manifest's ops as they are now, whatever was last generated from it."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+
+from codegen import output, paths, render
+from codegen.program import Program
+
+
+def register(program: Program) -> None:
+    files = render.render(program, old := output.read(paths.GENERATED))
+    if files == old:
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        package = Path(scratch) / f"_ops_{Path(scratch).name}"
+        output.write(package, {}, files)
+        # The manifest's own helpers may lie beside it.
+        before = list(sys.path)
+        sys.path[:0] = [scratch, str(program.manifest.path.resolve().parent)]
+        try:
+            importlib.import_module(package.name)
+        finally:
+            sys.path[:] = before

@@ -1,0 +1,85 @@
+"""The StableHLO of one typical call of an op."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import torch
+
+from aten_xla._core import registry, trace
+from aten_xla._core.dtypes import as_dtype
+from aten_xla._core.op import Op, leaves, map_leaves
+from aten_xla._core.symbols import Number
+from aten_xla._core.tensors import data_of
+from codegen.verification import reach, synthesis
+from codegen.verification.calls import Call
+
+_DTYPES = (torch.float32, torch.int64, torch.complex64, torch.bool)
+
+
+def stablehlo(name: str) -> tuple[str, str]:
+    """A heading, and the StableHLO or the reason why there is none."""
+    op, reason = registry.all_ops()[name], "no call of it was found that torch accepts"
+    if op.torch_op is None:
+        return "No StableHLO", "The installed torch has no such op."
+    for call in _calls(op):
+        try:
+            text = _lowered(call)
+        except Exception as error:  # Another call may be one that the lowering takes.
+            reason = f"{call} gives {type(error).__name__}: {error}"
+        else:
+            return f"StableHLO for {_outline(call)}", text
+    return "No StableHLO", f"{reason[0].upper()}{reason[1:]}."
+
+
+def _calls(op: Op) -> Iterator[Call]:
+    """Calls that eager accepts, the most typical first. op_db is slow to read, so it comes last."""
+    for dtype in _DTYPES:
+        yield from _accepted(synthesis.synthesised(op, dtype))
+    if op.name.startswith("aten::"):
+        from codegen.verification.harvest import harvested
+
+        callers = reach.index().get(op.name, {})
+        for dtype in _DTYPES:
+            yield from _accepted(harvested(op, callers, dtype))
+
+
+def _accepted(calls: list[Call]) -> Iterator[Call]:
+    def is_degenerate(call: Call) -> bool:
+        return any(each.numel() == 0 for each in call.tensors) or call.elements < 4
+
+    for call in sorted(calls, key=is_degenerate):
+        try:
+            call.eager()
+        except Exception:  # Many guesses are wrong, in any way that torch can complain of.
+            continue
+        yield call
+
+
+def _lowered(call: Call) -> str:
+    def function(*arrays: Any) -> list[Any]:
+        rest = iter(arrays)
+        bound = call.map(lambda _: next(rest)).bound
+        key = lambda: jax.random.key(0)  # noqa: E731
+        context = trace.Trace(jax.default_backend(), key, checks=[], differentiable=False)
+        with trace.tracing(context), call.op.explaining(bound):
+            results = leaves(call.op.apply(bound))
+        return map_leaves(lambda r: r.value if isinstance(r, Number) else data_of(r), results)
+
+    function.__name__ = call.op.packet.partition("::")[2]
+    specs = (jax.ShapeDtypeStruct(tuple(t.shape), as_dtype(t.dtype)) for t in call.tensors)
+    with jax.enable_x64(True):
+        return str(jax.jit(function, keep_unused=True).lower(*specs).as_text())
+
+
+def _outline(call: Call) -> str:
+    def show(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(show, value))}]"
+        if isinstance(value, torch.Tensor):
+            return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+        return repr(value)
+
+    return f"{call.op.name}({', '.join(f'{k}={show(v)}' for k, v in call.named.items())})"
