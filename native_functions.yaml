@@ -360,6 +360,59 @@ families:
     lower: draw_normal(result, mean, std)
     variants: [out]
 
+  # A batch of matrices in a dtype that LAPACK has.
+  linalg:
+    dtype: lapack_dtype(*tensors)
+    dynamic: identity_padded
+    variants: [out]
+
+  # A Fourier transform along `dim`. Other dimensions may be padded.
+  fourier:
+    let:
+      axes: transformed_axes(self, dim, normalization)
+    dynamic: exact_along(self, along=axes)
+    variants: [out]
+
+  # An elementwise function of reals, for which XLA's float32 formulas are too coarse.
+  special_function:
+    shape: broadcast(*tensors)
+    dtype: supported(floating(*tensors), "float")
+    promote: cast(*tensors, to=float64)
+    dynamic: pointwise
+    variants: [out]
+
+  # The same, where torch has no half precision.
+  full_precision_function:
+    shape: broadcast(*tensors)
+    dtype: never_half(floating(*tensors))
+    promote: cast(*tensors, to=float64)
+    dynamic: pointwise
+    variants: [out]
+
+  # A polynomial of degree `n` at `x`. Either may be a scalar.
+  polynomial:
+    shape: broadcast(x, n)
+    dtype: never_half(floating(x, n))
+    promote: cast(x, n, to=result.dtype)
+    dynamic:
+      - pointwise
+      - masked
+    variants: [out]
+
+  # The place of each value of `self` in `sorted_sequence`.
+  search:
+    let:
+      side: None
+      sorter: None
+      common: supported(promoted(sorted_sequence, self), "int float")
+      to_right: searches_right(right, side)
+    check:
+      - common is not None
+    shape: searched_shape(sorted_sequence, self, sorter)
+    dtype: int32 if out_int32 else int64
+    lower: bisected(*cast(sorted_sequence, self, to=common), to_right, sorter)
+    variants: [out]
+
 ops:
   # == Activations ==
 
@@ -368,6 +421,7 @@ ops:
     lower: jnp.where(self > 0, self * scale, alpha * scale * jnp.expm1(self * input_scale))
     backward:
       self: elu_backward(grad, alpha, scale, input_scale, False, self)
+    onnx: Elu(self, alpha=alpha) if scale == input_scale == 1 else Mul(Where(Greater(self, 0), self, Elu(Mul(self, input_scale), alpha=alpha)), scale) if input_scale > 0 else None
 
   - func: elu_backward(Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, bool is_result, Tensor self_or_result) -> Tensor
     family: activation_backward
@@ -379,12 +433,14 @@ ops:
   - func: selu(Tensor self) -> Tensor
     composite: elu(self, 1.6732632423543772848170429916717, 1.0507009873554804934193349852946)
     variants: [inplace]
+    onnx: Selu(self)
 
   - func: celu(Tensor self, Scalar alpha=1.0) -> Tensor
     check:
       alpha != 0: alpha cannot be 0
     composite: elu(self, alpha, 1, 1 / alpha)
     variants: [inplace]
+    onnx: Celu(self, alpha=alpha) if alpha > 0 else None
 
   - func: log_sigmoid(Tensor self) -> Tensor
     composite: log_sigmoid_forward(self)[0]
@@ -398,6 +454,7 @@ ops:
     lower: (jnp.minimum(self, 0) - jnp.log1p(buffer), buffer)
     backward:
       self: log_sigmoid_backward(grad[0], self, result[1])
+    onnx: (Neg(Softplus(Neg(self))), Exp(Neg(Abs(self))))
 
   - func: log_sigmoid_backward(Tensor grad_output, Tensor self, Tensor buffer) -> Tensor
     family: activation_backward
@@ -417,11 +474,13 @@ ops:
     backward:
       self: threshold_backward(grad, result, 0)
     sparse: preserves_zero
+    onnx: Relu(self)
 
   - func: threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor
     family: real_pointwise
     promote: cast(self, threshold, value, to=self.dtype)
     lower: jnp.where(self <= threshold, value, self)
+    onnx: Where(LessOrEqual(self, threshold), value, self)
 
   - func: threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor
     family: activation_backward
@@ -431,6 +490,7 @@ ops:
   - func: leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor
     family: activation
     lower: jnp.where(self > 0, self, self * negative_slope)
+    onnx: LeakyRelu(self, alpha=negative_slope)
 
   - func: leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, bool self_is_result) -> Tensor
     family: activation_backward
@@ -444,6 +504,7 @@ ops:
     lower: jnp.clip(self, min_val, max_val)
     backward:
       self: hardtanh_backward(grad, self, min_val, max_val)
+    onnx: Clip(self, min_val, max_val)
 
   - func: hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, Scalar max_val) -> Tensor
     family: activation_backward
@@ -454,6 +515,7 @@ ops:
     lower: jnp.clip(self + 3, 0, 6) / 6
     backward:
       self: hardsigmoid_backward(grad, self)
+    onnx: HardSigmoid(self, alpha=1 / 6, beta=0.5)
 
   - func: hardsigmoid_backward(Tensor grad_output, Tensor self) -> Tensor
     family: activation_backward
@@ -464,6 +526,7 @@ ops:
     lower: self * jnp.clip(self + 3, 0, 6) / 6
     backward:
       self: hardswish_backward(grad, self)
+    onnx: HardSwish(self)
 
   - func: hardswish_backward(Tensor grad_output, Tensor self) -> Tensor
     family: activation_backward
@@ -474,6 +537,7 @@ ops:
     promote: cast(self, lambd, to=self.dtype)
     lower: jnp.where(jnp.abs(self) <= lambd, 0, self)
     variants: [out]
+    onnx: Where(LessOrEqual(Abs(self), lambd), 0, self)
 
   - func: hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd) -> Tensor
     family: activation_backward
@@ -486,6 +550,7 @@ ops:
       lambd >= 0: lambd cannot be negative
     lower: jnp.where(jnp.abs(self) <= lambd, 0, self - jnp.sign(self) * lambd)
     variants: [out]
+    onnx: Where(LessOrEqual(Abs(self), lambd), 0, Sub(self, Mul(Sign(self), lambd)))
 
   - func: softshrink_backward(Tensor grad_output, Tensor self, Scalar lambd) -> Tensor
     composite: hardshrink_backward(grad_output, self, lambd)
@@ -496,6 +561,7 @@ ops:
     backward:
       self: softplus_backward(grad, self, beta, threshold)
     variants: [out]
+    onnx: Where(Greater(Mul(self, beta), threshold), self, Div(Softplus(Mul(self, beta)), beta)) if beta != 1 or threshold < 20 else Softplus(self)
 
   - func: softplus_backward(Tensor grad_output, Tensor self, Scalar beta, Scalar threshold) -> Tensor
     family: activation_backward
@@ -504,6 +570,7 @@ ops:
   - func: sigmoid(Tensor self) -> Tensor
     family: float_pointwise
     lower: lax.logistic(self)
+    onnx: Sigmoid(self)
 
   - func: sigmoid_backward(Tensor grad_output, Tensor output) -> Tensor
     family: activation_backward
@@ -514,6 +581,7 @@ ops:
     family: float_pointwise
     lower: jnp.tanh(self)
     sparse: preserves_zero
+    onnx: Tanh(self)
 
   - func: tanh_backward(Tensor grad_output, Tensor output) -> Tensor
     family: activation_backward
@@ -526,6 +594,7 @@ ops:
     lower: self / (1 + jnp.exp(-self))
     backward:
       self: silu_backward(grad, self)
+    onnx: Mul(self, Sigmoid(self))
 
   - func: silu_backward(Tensor grad_output, Tensor self) -> Tensor
     family: activation_backward
@@ -539,6 +608,7 @@ ops:
     lower: self * jnp.tanh(jnp.log1p(jnp.exp(self)))
     backward:
       self: mish_backward(grad, self)
+    onnx: Mish(self)
 
   - func: mish_backward(Tensor grad_output, Tensor self) -> Tensor
     family: activation_backward
@@ -552,6 +622,7 @@ ops:
     lower: self * gelu_gate(self, approximate)
     backward:
       self: gelu_backward(grad, self, approximate=approximate)
+    onnx: Gelu(self, approximate=approximate)
 
   - func: gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor
     family: activation_backward
@@ -561,6 +632,7 @@ ops:
   - func: _prelu_kernel(Tensor self, Tensor weight) -> Tensor
     family: activation_backward
     lower: jnp.where(self > 0, self, self * weight)
+    onnx: Where(Greater(self, 0), self, Mul(self, weight))
 
   - func: _prelu_kernel_backward(Tensor grad_output, Tensor self, Tensor weight) -> (Tensor, Tensor)
     family: activation_backward
@@ -573,6 +645,7 @@ ops:
     dtype: float_only(self)
     composite: mul(halves[0], sigmoid(halves[1]))
     variants: [out]
+    onnx: Mul(Split(self, axis=dim, num_outputs=2)[0], Sigmoid(Split(self, axis=dim, num_outputs=2)[1])) if not is_size(self.size, 0) else None
 
   - func: _softmax(Tensor self, int dim, bool half_to_float) -> Tensor
     family: along
@@ -581,6 +654,7 @@ ops:
     dynamic: masked(self, along=axis, fill=-inf)
     lower: normalised_exp(self, axes_of(self, dim))
     variants: [out]
+    onnx: Softmax(self, axis=dim) if self.ndim else None
 
   - func: _safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     family: along
@@ -596,12 +670,15 @@ ops:
     dynamic: masked(self, along=axis, fill=-inf)
     lower: log_normalised_exp(self, axes_of(self, dim))
     variants: [out]
+    onnx: LogSoftmax(self, axis=dim) if self.ndim and result.dtype != float64 else None
 
   - func: softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     composite: _softmax(cast(self, to=given_or(dtype, self)), dim, False)
+    onnx: Softmax(self, axis=dim) if self.ndim else None
 
   - func: log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor
     composite: _log_softmax(cast(self, to=given_or(dtype, self)), dim, False)
+    onnx: LogSoftmax(self, axis=dim) if self.ndim and result.dtype != float64 else None
 
   - func: _softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor
     let:
@@ -626,30 +703,36 @@ ops:
   - func: acos(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.arccos(self)
+    onnx: Acos(self)
 
   - func: acosh(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.arccosh(self)
+    onnx: Acosh(self)
 
   - func: asin(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.arcsin(self)
     sparse: preserves_zero
+    onnx: Asin(self)
 
   - func: asinh(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.arcsinh(self)
     sparse: preserves_zero
+    onnx: Asinh(self)
 
   - func: atan(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.arctan(self)
     sparse: preserves_zero
+    onnx: Atan(self)
 
   - func: atanh(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.arctanh(self)
     sparse: preserves_zero
+    onnx: Atanh(self)
 
   - func: atan2(Tensor self, Tensor other) -> Tensor
     family: real_float_pointwise
@@ -658,82 +741,99 @@ ops:
   - func: cos(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.cos(self)
+    onnx: Cos(self)
 
   - func: cosh(Tensor self) -> Tensor
     family: float_pointwise
     lower: hyperbolic(self, odd=False)
+    onnx: Cosh(self)
 
   - func: sin(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.sin(self)
     sparse: preserves_zero
+    onnx: Sin(self)
 
   - func: sinh(Tensor self) -> Tensor
     family: float_pointwise
     lower: hyperbolic(self, odd=True)
     sparse: preserves_zero
+    onnx: Sinh(self)
 
   - func: sinc(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.sinc(self)
+    onnx: Where(Equal(self, 0), 1, Div(Sin(Mul(self, pi)), Mul(self, pi)))
 
   - func: tan(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.tan(self)
     sparse: preserves_zero
+    onnx: Tan(self)
 
   - func: erf(Tensor self) -> Tensor
     family: real_float_pointwise
     lower: lax.erf(self)
     sparse: preserves_zero
+    onnx: Erf(self)
 
   - func: erfc(Tensor self) -> Tensor
     family: real_float_pointwise
     lower: lax.erfc(self)
+    onnx: Sub(1, Erf(self))
 
   - func: exp(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.exp(self)
+    onnx: Exp(self)
 
   - func: exp2(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.power(2.0, self)
+    onnx: Pow(2, self)
 
   - func: expm1(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.expm1(self)
     sparse: preserves_zero
+    onnx: Mul(Tanh(Div(self, 2)), Add(Exp(self), 1))
 
   - func: log(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.log(self)
+    onnx: Log(self)
 
   - func: log1p(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.log1p(self)
     sparse: preserves_zero
+    onnx: Where(Or(Equal(Add(self, 1), 1), Equal(self, inf)), self, Mul(Log(Add(self, 1)), Div(self, Sub(Add(self, 1), 1))))
 
   - func: log2(Tensor self) -> Tensor
     family: float_pointwise
     lower: logarithm(self, base=2)
     backward:
       self: grad / jnp.conj(self * math.log(2))
+    onnx: Div(Log(self), math.log(2))
 
   - func: log10(Tensor self) -> Tensor
     family: float_pointwise
     lower: logarithm(self, base=10)
     backward:
       self: grad / jnp.conj(self * math.log(10))
+    onnx: Div(Log(self), math.log(10))
 
   - func: logaddexp(Tensor self, Tensor other) -> Tensor
     family: pointwise
     dtype: inexact_only(self, other)
     lower: jnp.logaddexp(self, other)
     variants: [out]
+    onnx: Where(Equal(self, other), Add(self, math.log(2)), Add(Max(self, other), Softplus(Neg(Abs(Sub(self, other))))))
 
   - func: logaddexp2(Tensor self, Tensor other) -> Tensor
     family: activation_backward
     lower: jnp.logaddexp2(self, other)
+    onnx: Where(Equal(self, other), Add(self, 1), Add(Max(self, other), Div(Softplus(Mul(Abs(Sub(self, other)), -math.log(2))), math.log(2))))
 
   - func: logit(Tensor self, float? eps=None) -> Tensor
     family: real_float_pointwise
@@ -742,6 +842,7 @@ ops:
     lower: jnp.log(p / (1 - p))
     backward:
       self: logit_backward(grad, self, eps)
+    onnx: Log(Div(self, Sub(1, self))) if eps is None else Log(Div(Clip(self, eps, 1 - eps), Sub(1, Clip(self, eps, 1 - eps)))) if 0 <= eps <= 0.5 else None
 
   - func: logit_backward(Tensor grad_output, Tensor self, float? eps=None) -> Tensor
     family: activation_backward
@@ -756,33 +857,40 @@ ops:
     backward:
       self: jnp.where((self == 0) & (other <= 0), 0, xlogy(grad, other))
       other: grad * self / other
+    onnx: Where(And(Equal(self, 0), Not(IsNaN(other))), 0, Mul(self, Log(other)))
 
   - func: reciprocal(Tensor self) -> Tensor
     family: float_pointwise
     lower: 1 / self
+    onnx: Reciprocal(self)
 
   - func: sqrt(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.sqrt(self)
     sparse: preserves_zero
+    onnx: Sqrt(self)
 
   - func: rsqrt(Tensor self) -> Tensor
     family: float_pointwise
     lower: lax.rsqrt(self)
+    onnx: Reciprocal(Sqrt(self))
 
   - func: hypot(Tensor self, Tensor other) -> Tensor
     family: activation
     lower: jnp.hypot(self, other)
+    onnx: Where(Or(IsInf(self), IsInf(other)), inf, Where(Equal(other, 0), Abs(self), Mul(Max(Abs(self), Abs(other)), Sqrt(Add(1, Pow(Div(Min(Abs(self), Abs(other)), Max(Abs(self), Abs(other))), 2))))))
 
   - func: deg2rad(Tensor self) -> Tensor
     family: real_float_pointwise
     lower: self * (pi / 180)
     sparse: preserves_zero
+    onnx: Mul(self, pi / 180)
 
   - func: rad2deg(Tensor self) -> Tensor
     family: real_float_pointwise
     lower: self * (180 / pi)
     sparse: preserves_zero
+    onnx: Mul(self, 180 / pi)
 
   # == Arithmetic ==
 
@@ -790,10 +898,12 @@ ops:
     family: pointwise
     check: valid_factor(alpha, promoted(self, other))
     lower: self + scaled(other, alpha)
+    onnx: Add(self, other if alpha == 1 else Mul(other, alpha))
 
   - func: add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor
     family: forwarding
     composite: add.Tensor(self, other, alpha=alpha)
+    onnx: Add(self, other if alpha == 1 else Mul(other, alpha))
 
   - func: sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     family: pointwise
@@ -801,32 +911,40 @@ ops:
       - not (is_bool(self) or is_bool(other)): bools cannot be subtracted; use `^` or `~`
       - valid_factor(alpha, promoted(self, other))
     lower: self - scaled(other, alpha)
+    onnx: Sub(self, other if alpha == 1 else Mul(other, alpha))
 
   - func: sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor
     family: forwarding
     composite: sub.Tensor(self, other, alpha=alpha)
+    onnx: Sub(self, other if alpha == 1 else Mul(other, alpha))
 
   - func: rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     composite: sub.Tensor(other, self, alpha=alpha)
+    onnx: Sub(other, self if alpha == 1 else Mul(self, alpha))
 
   - func: rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor
     composite: sub.Tensor(other, self, alpha=alpha)
+    onnx: Sub(other, self if alpha == 1 else Mul(self, alpha))
 
   - func: mul.Tensor(Tensor self, Tensor other) -> Tensor
     family: pointwise
     lower: self * other
+    onnx: And(self, other) if is_bool(result) else Mul(self, other)
 
   - func: mul.Scalar(Tensor self, Scalar other) -> Tensor
     family: forwarding
     composite: mul.Tensor(self, other)
+    onnx: And(self, other) if is_bool(result) else Mul(self, other)
 
   - func: div.Tensor(Tensor self, Tensor other) -> Tensor
     family: float_pointwise
     lower: quotient(self, other)
+    onnx: Div(self, other)
 
   - func: div.Scalar(Tensor self, Scalar other) -> Tensor
     family: forwarding
     composite: div.Tensor(self, other)
+    onnx: Div(self, other)
 
   - func: div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor
     family: pointwise
@@ -854,23 +972,28 @@ ops:
     check: valid_divisor(self, other)
     promote: cast_through(self, other, to=result.dtype)
     lower: lax.rem(*jnp.broadcast_arrays(self, other))
+    onnx: Mod(self, other, fmod=1) if is_floating(result) else Sub(self, Mul(Div(self, other), other))
 
   - func: fmod.Scalar(Tensor self, Scalar other) -> Tensor
     family: forwarding
     composite: fmod.Tensor(self, other)
+    onnx: Mod(self, other, fmod=1) if is_floating(result) else Sub(self, Mul(Div(self, other), other))
 
   - func: remainder.Tensor(Tensor self, Tensor other) -> Tensor
     family: real_pointwise
     check: valid_divisor(self, other)
     promote: cast_through(self, other, to=result.dtype)
     lower: jnp.remainder(self, other)
+    onnx: Mod(self, other) if is_integral(result) else Where(Less(Mul(Sign(Mod(self, other, fmod=1)), Sign(other)), 0), Add(Mod(self, other, fmod=1), other), Mod(self, other, fmod=1))
 
   - func: remainder.Scalar(Tensor self, Scalar other) -> Tensor
     family: forwarding
     composite: remainder.Tensor(self, other)
+    onnx: Mod(self, other) if is_integral(result) else Where(Less(Mul(Sign(Mod(self, other, fmod=1)), Sign(other)), 0), Add(Mod(self, other, fmod=1), other), Mod(self, other, fmod=1))
 
   - func: remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
     composite: remainder.Tensor(self, other)
+    onnx: Mod(self, other) if is_integral(result) else Where(Less(Mul(Sign(Mod(self, other, fmod=1)), Sign(other)), 0), Add(Mod(self, other, fmod=1), other), Mod(self, other, fmod=1))
 
   - func: pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor
     family: pointwise
@@ -879,6 +1002,7 @@ ops:
     backward:
       self: power_slope(grad, self, exponent)
       exponent: power_growth(grad, self, exponent, result)
+    onnx: Pow(self, exponent) if is_floating(result) else None
 
   - func: pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor
     family: pointwise
@@ -889,38 +1013,45 @@ ops:
     lower: power(self, exponent)
     backward:
       self: power_slope(grad, self, exponent)
+    onnx: None if is_integral(result) else Pow(self, exponent) if exponent not in (0.5, -0.5) or result.dtype == float16 else Sqrt(self) if exponent > 0 else Reciprocal(Sqrt(self))
 
   - func: pow.Scalar(Scalar self, Tensor exponent) -> Tensor
     composite: pow.Tensor_Tensor(self, exponent)
     variants: [out]
+    onnx: Pow(self, exponent) if is_floating(result) else None
 
   - func: addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
     family: pointwise
     check: supported(promoted(*tensors), "int float complex")
     promote: cast(*tensors, to=opmath(result.dtype))
     lower: self + scaled(tensor1, value) * tensor2
+    onnx: Add(self, Mul(tensor1 if value == 1 else Mul(tensor1, value), tensor2))
 
   - func: addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
     family: pointwise
     check:
       not (is_integral(tensor1) and is_integral(tensor2)): integer division is not supported
     lower: self + scaled(tensor1, value) / tensor2
+    onnx: Add(self, Div(tensor1 if value == 1 else Mul(tensor1, value), tensor2))
 
   - func: lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor
     family: pointwise
     check: identical_dtype(self, end, weight if weight.ndim else None)
     dtype: inexact_only(*tensors)
     lower: interpolate_linearly(self, end, weight)
+    onnx: Where(Less(Abs(weight), 0.5), Add(self, Mul(weight, Sub(end, self))), Sub(end, Mul(Sub(end, self), Sub(1, weight))))
 
   - func: lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor
     family: forwarding
     composite: lerp.Tensor(self, end, weight)
+    onnx: Where(Less(Abs(weight), 0.5), Add(self, Mul(weight, Sub(end, self))), Sub(end, Mul(Sub(end, self), Sub(1, weight))))
 
   - func: neg(Tensor self) -> Tensor
     family: pointwise
     check: supported(self, "int float complex")
     lower: -self
     sparse: preserves_zero
+    onnx: Neg(self)
 
   - func: abs(Tensor self) -> Tensor
     family: pointwise
@@ -929,17 +1060,20 @@ ops:
     backward:
       self: grad * sgn(self)
     sparse: preserves_zero
+    onnx: Abs(self)
 
   - func: sign(Tensor self) -> Tensor
     family: extremum
     lower: signum(self)
     variants: [inplace, out]
     sparse: preserves_zero
+    onnx: Where(IsNaN(self), 0, Sign(self)) if is_floating(self) else Sign(self)
 
   - func: sgn(Tensor self) -> Tensor
     family: pointwise
     lower: signum(self)
     sparse: preserves_zero
+    onnx: Where(IsNaN(self), 0, Sign(self)) if is_floating(self) else Sign(self)
 
   - func: copysign.Tensor(Tensor self, Tensor other) -> Tensor
     family: real_float_pointwise
@@ -963,21 +1097,25 @@ ops:
     family: real_pointwise
     lower: jnp.ceil(self)
     sparse: preserves_zero
+    onnx: Ceil(self) if is_floating(self) else self
 
   - func: floor(Tensor self) -> Tensor
     family: real_pointwise
     lower: jnp.floor(self)
     sparse: preserves_zero
+    onnx: Floor(self) if is_floating(self) else self
 
   - func: trunc(Tensor self) -> Tensor
     family: real_pointwise
     lower: jnp.trunc(self)
     sparse: preserves_zero
+    onnx: Where(Less(self, 0), Ceil(self), Floor(self)) if is_floating(self) else self
 
   - func: round(Tensor self) -> Tensor
     family: real_pointwise
     lower: jnp.round(self)
     sparse: preserves_zero
+    onnx: Round(self) if is_floating(self) else self
 
   - func: round.decimals(Tensor self, *, int decimals) -> Tensor
     family: real_pointwise
@@ -988,6 +1126,7 @@ ops:
     family: activation
     lower: self - jnp.trunc(self)
     sparse: preserves_zero
+    onnx: Mod(self, 1, fmod=1)
 
   - func: frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)
     shape: self.shape
@@ -1016,6 +1155,7 @@ ops:
     backward:
       self: tie_share(grad, self, other)
       other: tie_share(grad, other, self)
+    onnx: Or(self, other) if is_bool(result) else Max(self, other)
 
   - func: minimum(Tensor self, Tensor other) -> Tensor
     family: extremum
@@ -1023,14 +1163,17 @@ ops:
     backward:
       self: tie_share(grad, other, self)
       other: tie_share(grad, self, other)
+    onnx: And(self, other) if is_bool(result) else Min(self, other)
 
   - func: fmax(Tensor self, Tensor other) -> Tensor
     family: extremum
     lower: jnp.where((self >= other) | jnp.isnan(other), self, other)
+    onnx: Where(Or(IsNaN(other), Greater(self, other)), self, other) if is_floating(result) else Max(self, other)
 
   - func: fmin(Tensor self, Tensor other) -> Tensor
     family: extremum
     lower: jnp.where((self <= other) | jnp.isnan(other), self, other)
+    onnx: Where(Or(IsNaN(other), Less(self, other)), self, other) if is_floating(result) else Min(self, other)
 
   - func: clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor
     family: pointwise
@@ -1042,31 +1185,38 @@ ops:
       self: clamp_gradients(grad, self, min, max)[0]
       min: clamp_gradients(grad, self, min, max)[1]
       max: clamp_gradients(grad, self, min, max)[2]
+    onnx: Max(self, min) if max is None else Min(self if min is None else Max(self, min), max)
 
   - func: clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor
     family: forwarding
     composite: clamp.Tensor(self, min, max)
+    onnx: Max(self, min) if max is None else Min(self if min is None else Max(self, min), max)
 
   - func: clamp_min(Tensor self, Scalar min) -> Tensor
     family: forwarding
     composite: clamp.Tensor(self, min, None)
+    onnx: Max(self, min)
 
   - func: clamp_min.Tensor(Tensor self, Tensor min) -> Tensor
     family: forwarding
     composite: clamp.Tensor(self, min, None)
+    onnx: Max(self, min)
 
   - func: clamp_max(Tensor self, Scalar max) -> Tensor
     family: forwarding
     composite: clamp.Tensor(self, None, max)
+    onnx: Min(self, max)
 
   - func: clamp_max.Tensor(Tensor self, Tensor max) -> Tensor
     family: forwarding
     composite: clamp.Tensor(self, None, max)
+    onnx: Min(self, max)
 
   - func: nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor
     family: pointwise
     promote: none
     lower: replace_non_finite(self, nan, posinf, neginf)
+    onnx: Where(IsNaN(self), nan or 0, Where(Equal(self, inf), jnp.finfo(self.dtype).max if posinf is None else posinf, Where(Equal(self, -inf), jnp.finfo(self.dtype).min if neginf is None else neginf, self))) if is_floating(self) else self
 
   - func: where.self(Tensor condition, Tensor self, Tensor other) -> Tensor
     family: pointwise
@@ -1075,6 +1225,7 @@ ops:
     promote: cast(self, other, to=result.dtype)
     lower: jnp.where(condition, self, other)
     variants: [out]
+    onnx: Where(condition, self, other)
 
   - func: masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor
     family: pointwise
@@ -1085,11 +1236,13 @@ ops:
     promote: cast(value, to=self.dtype)
     lower: jnp.where(mask, value, self)
     variants: [inplace]
+    onnx: Where(mask, value, self)
 
   - func: masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor
     check: representable(value, self.dtype)
     composite: masked_fill.Tensor(self, mask, value)
     variants: [inplace]
+    onnx: Where(mask, value, self)
 
   # == Complex numbers ==
 
@@ -1146,60 +1299,74 @@ ops:
   - func: eq.Tensor(Tensor self, Tensor other) -> Tensor
     family: equality
     lower: self == other
+    onnx: Equal(self, other)
 
   - func: eq.Scalar(Tensor self, Scalar other) -> Tensor
     family: equality
     lower: self == other
+    onnx: Equal(self, other)
 
   - func: ne.Tensor(Tensor self, Tensor other) -> Tensor
     family: equality
     lower: self != other
+    onnx: Not(Equal(self, other))
 
   - func: ne.Scalar(Tensor self, Scalar other) -> Tensor
     family: equality
     lower: self != other
+    onnx: Not(Equal(self, other))
 
   - func: lt.Tensor(Tensor self, Tensor other) -> Tensor
     family: ordering
     lower: self < other
+    onnx: Less(self, other)
 
   - func: lt.Scalar(Tensor self, Scalar other) -> Tensor
     family: ordering
     lower: self < other
+    onnx: Less(self, other)
 
   - func: le.Tensor(Tensor self, Tensor other) -> Tensor
     family: ordering
     lower: self <= other
+    onnx: LessOrEqual(self, other)
 
   - func: le.Scalar(Tensor self, Scalar other) -> Tensor
     family: ordering
     lower: self <= other
+    onnx: LessOrEqual(self, other)
 
   - func: gt.Tensor(Tensor self, Tensor other) -> Tensor
     family: ordering
     lower: self > other
+    onnx: Greater(self, other)
 
   - func: gt.Scalar(Tensor self, Scalar other) -> Tensor
     family: ordering
     lower: self > other
+    onnx: Greater(self, other)
 
   - func: ge.Tensor(Tensor self, Tensor other) -> Tensor
     family: ordering
     lower: self >= other
+    onnx: GreaterOrEqual(self, other)
 
   - func: ge.Scalar(Tensor self, Scalar other) -> Tensor
     family: ordering
     lower: self >= other
+    onnx: GreaterOrEqual(self, other)
 
   - func: isnan(Tensor self) -> Tensor
     family: predicate
     lower: jnp.isnan(self)
     sparse: preserves_zero
+    onnx: IsNaN(self)
 
   - func: isinf(Tensor self) -> Tensor
     family: predicate
     lower: jnp.isinf(self)
     sparse: preserves_zero
+    onnx: IsInf(self)
 
   - func: isposinf(Tensor self) -> Tensor
     family: predicate
@@ -1207,6 +1374,7 @@ ops:
     lower: jnp.isposinf(self)
     variants: [out]
     sparse: preserves_zero
+    onnx: IsInf(self, detect_negative=0)
 
   - func: isneginf(Tensor self) -> Tensor
     family: predicate
@@ -1214,6 +1382,7 @@ ops:
     lower: jnp.isneginf(self)
     variants: [out]
     sparse: preserves_zero
+    onnx: IsInf(self, detect_positive=0)
 
   - func: signbit(Tensor self) -> Tensor
     family: predicate
@@ -1225,62 +1394,76 @@ ops:
   - func: logical_not(Tensor self) -> Tensor
     family: logical
     lower: ~self
+    onnx: Not(self)
 
   - func: logical_and(Tensor self, Tensor other) -> Tensor
     family: logical
     lower: self & other
+    onnx: And(self, other)
 
   - func: logical_or(Tensor self, Tensor other) -> Tensor
     family: logical
     lower: self | other
+    onnx: Or(self, other)
 
   - func: logical_xor(Tensor self, Tensor other) -> Tensor
     family: logical
     lower: self ^ other
+    onnx: Xor(self, other)
 
   - func: bitwise_not(Tensor self) -> Tensor
     family: pointwise
     check: supported(self, "bool int")
     lower: ~self
+    onnx: Not(self) if is_bool(result) else BitwiseNot(self)
 
   - func: bitwise_and.Tensor(Tensor self, Tensor other) -> Tensor
     family: bitwise
     lower: self & other
     variants: [inplace, out]
+    onnx: And(self, other) if is_bool(result) else BitwiseAnd(self, other)
 
   - func: bitwise_and.Scalar(Tensor self, Scalar other) -> Tensor
     family: forwarding
     composite: bitwise_and.Tensor(self, other)
+    onnx: And(self, other) if is_bool(result) else BitwiseAnd(self, other)
 
   - func: bitwise_and.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
     family: bitwise
     lower: self & other
+    onnx: And(self, other) if is_bool(result) else BitwiseAnd(self, other)
 
   - func: bitwise_or.Tensor(Tensor self, Tensor other) -> Tensor
     family: bitwise
     lower: self | other
     variants: [inplace, out]
+    onnx: Or(self, other) if is_bool(result) else BitwiseOr(self, other)
 
   - func: bitwise_or.Scalar(Tensor self, Scalar other) -> Tensor
     family: forwarding
     composite: bitwise_or.Tensor(self, other)
+    onnx: Or(self, other) if is_bool(result) else BitwiseOr(self, other)
 
   - func: bitwise_or.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
     family: bitwise
     lower: self | other
+    onnx: Or(self, other) if is_bool(result) else BitwiseOr(self, other)
 
   - func: bitwise_xor.Tensor(Tensor self, Tensor other) -> Tensor
     family: bitwise
     lower: self ^ other
     variants: [inplace, out]
+    onnx: Xor(self, other) if is_bool(result) else BitwiseXor(self, other)
 
   - func: bitwise_xor.Scalar(Tensor self, Scalar other) -> Tensor
     family: forwarding
     composite: bitwise_xor.Tensor(self, other)
+    onnx: Xor(self, other) if is_bool(result) else BitwiseXor(self, other)
 
   - func: bitwise_xor.Scalar_Tensor(Scalar self, Tensor other) -> Tensor
     family: bitwise
     lower: self ^ other
+    onnx: Xor(self, other) if is_bool(result) else BitwiseXor(self, other)
 
   - func: bitwise_left_shift.Tensor(Tensor self, Tensor other) -> Tensor
     family: shift
@@ -2665,6 +2848,13 @@ ops:
       high: to
     variants: [inplace]
 
+  - func: random.from(Tensor self, int from, int? to, *, Generator? generator=None) -> Tensor
+    family: random_integers_like
+    let:
+      low: from_
+      high: whole_number_limit(self.dtype) if to is None else to
+    variants: [inplace]
+
   - func: randperm(SymInt n, *, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     shape: permutation_shape(n, given_or(dtype, int64))
     dtype: given_or(dtype, int64)
@@ -2676,6 +2866,12 @@ ops:
     dtype: given_or(dtype, int64)
     lower: draw_permutation(n)
     variants: [out]
+
+  - func: uniform(Tensor self, float from=0, float to=1, *, Generator? generator=None) -> Tensor
+    family: random_like
+    check: uniform_range_fits(self.dtype, from_, to)
+    lower: draw_uniform(result, from_, to)
+    variants: [inplace]
 
   - func: normal_functional(Tensor self, float mean=0, float std=1, *, Generator? generator=None) -> Tensor
     family: random_like
@@ -2832,3 +3028,742 @@ ops:
     dtype: float_only(grad_output, self, noise)
     dynamic: pointwise
     lower: grad_output * (noise if training else jnp.where(self > 0, 1, (lower + upper) / 2))
+
+  # == Linear algebra ==
+
+  - func: _linalg_check_errors(Tensor info, str api_name, *, bool is_matrix) -> ()
+    shape: ()
+    dtype: info.dtype
+    dynamic: masked(info)
+    lower: require_success(info, api_name)
+
+  - func: linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)
+    family: linalg
+    shape: (self.shape, square_batch(self))
+    dtype: (lapack_dtype(self), int32)
+    lower: checked_info(cholesky_factor(self, upper), "linalg.cholesky_ex", check_errors)
+
+  - func: cholesky(Tensor self, bool upper=False) -> Tensor
+    family: linalg
+    shape: solution_shape(self, self)
+    lower: checked_info(cholesky_factor(self, upper), "cholesky")[0]
+
+  - func: cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor
+    family: linalg
+    shape: solution_shape(input2, self)
+    lower: solved_by_cholesky(input2, self, upper)
+
+  - func: cholesky_inverse(Tensor self, bool upper=False) -> Tensor
+    family: linalg
+    shape: solution_shape(self, self)
+    lower: inverted_by_cholesky(self, upper)
+
+  - func: linalg_lu_factor_ex(Tensor A, *, bool pivot=True, bool check_errors=False) -> (Tensor LU, Tensor pivots, Tensor info)
+    family: linalg
+    shape: (A.shape, main_diagonal_shape(A), matrix_batch(A))
+    dtype: (lapack_dtype(A), int32, int32)
+    lower: checked_info(lu_factors(A, pivot), "linalg.lu_factor_ex", check_errors)
+
+  - func: linalg_lu(Tensor A, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)
+    family: linalg
+    shape: lu_shapes(A)
+    lower: unpacked_lu(*lu_factors(A, pivot)[:2])
+
+  - func: lu_unpack(Tensor LU_data, Tensor LU_pivots, bool unpack_data=True, bool unpack_pivots=True) -> (Tensor P, Tensor L, Tensor U)
+    family: linalg
+    check:
+      not unpack_pivots or LU_pivots.dtype == int32: LU_pivots must be of dtype int32
+      not unpack_pivots or same_shape(main_diagonal_shape(LU_data), LU_pivots): wrong number of pivots
+    shape: lu_shapes(LU_data, unpack_data, unpack_pivots)
+    dtype: LU_data.dtype
+    dynamic:
+      - identity_padded(LU_data)
+      - masked(LU_pivots, fill=1)
+    lower: unpacked_lu(LU_data, LU_pivots, unpack_data, unpack_pivots)
+
+  - func: linalg_lu_solve(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor
+    family: linalg
+    check:
+      - pivots_fit(LU, pivots)
+      - pivots.dtype == int32
+    shape: solution_shape(LU, B, left)
+    dtype: lapack_dtype(LU, B)
+    dynamic:
+      - identity_padded(LU, B)
+      - masked(pivots, fill=1)
+    lower: solved_by_lu(LU, pivots, B, left, adjoint)
+
+  - func: _linalg_solve_ex(Tensor A, Tensor B, *, bool left=True, bool check_errors=False) -> (Tensor result, Tensor LU, Tensor pivots, Tensor info)
+    family: linalg
+    shape: (general_solution_shape(A, B, left), A.shape, main_diagonal_shape(A), square_batch(A))
+    dtype: (lapack_dtype(A, B), A.dtype, int32, int32)
+    lower: checked_info(solved_system(A, B, left), "linalg.solve_ex", check_errors)
+
+  - func: linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)
+    family: linalg
+    shape: (A.shape, square_batch(A))
+    dtype: (lapack_dtype(A), int32)
+    lower: checked_info(inverted_matrix(A), "linalg.inv_ex", check_errors)
+
+  - func: linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor
+    family: linalg
+    shape: solution_shape(self, B, left)
+    dtype: never_half(promoted(self, B), "float complex")
+    promote: cast(self, B, to=result.dtype)
+    lower: substituted(self, B, upper, left, unitriangular)
+
+  - func: triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, bool unitriangular=False) -> (Tensor solution, Tensor cloned_coefficient)
+    family: linalg
+    let:
+      solution: solution_shape(A, self)
+    shape: (solution, (*solution[:-1], A.shape[-1]))
+    lower: >
+      (substituted(A.mT if transpose else A, self, upper != transpose, unit=unitriangular),
+      jnp.broadcast_to(A, result[1].shape))
+
+  - func: _linalg_det(Tensor A) -> (Tensor result, Tensor LU, Tensor pivots)
+    family: linalg
+    shape: (square_batch(A), A.shape, main_diagonal_shape(A))
+    dtype: (lapack_dtype(A), A.dtype, int32)
+    lower: determinant(A)
+    backward:
+      A: determinant_gradient(grad[0], A)
+
+  - func: _linalg_slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet, Tensor LU, Tensor pivots)
+    family: linalg
+    shape: (square_batch(A), square_batch(A), A.shape, main_diagonal_shape(A))
+    dtype: (lapack_dtype(A), real_of(A), A.dtype, int32)
+    lower: log_determinant(A)
+
+  - func: linalg_ldl_factor_ex(Tensor self, *, bool hermitian=False, bool check_errors=False) -> (Tensor LD, Tensor pivots, Tensor info)
+    family: linalg
+    shape: (self.shape, main_diagonal_shape(self), square_batch(self))
+    dtype: (lapack_dtype(self), int32, int32)
+    lower: checked_info(ldl_factors(self, hermitian), "linalg.ldl_factor_ex", check_errors)
+
+  - func: linalg_ldl_solve(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False) -> Tensor
+    family: linalg
+    check: pivots_fit(LD, pivots)
+    shape: solution_shape(LD, B)
+    dtype: lapack_dtype(LD, B)
+    dynamic:
+      - identity_padded(LD, B)
+      - masked(pivots, fill=1)
+    lower: solved_by_ldl(LD, pivots, B, hermitian)
+
+  - func: linalg_qr(Tensor A, str mode='reduced') -> (Tensor Q, Tensor R)
+    family: linalg
+    shape: qr_shapes(A, mode)
+    lower: qr_factors(A, mode)
+
+  - func: geqrf(Tensor self) -> (Tensor a, Tensor tau)
+    family: linalg
+    shape: (self.shape, main_diagonal_shape(self))
+    lower: householder_vectors(self)
+
+  - func: linalg_householder_product(Tensor input, Tensor tau) -> Tensor
+    family: linalg
+    check:
+      - reflectors_fit(input, tau)
+      - at_least(input.shape[-2], input.shape[-1], "the input cannot have more columns than rows")
+    shape: input.shape
+    dynamic:
+      - identity_padded(input)
+      - exact_along(tau, along=-1)
+    lower: product_of_reflections(input, tau)
+
+  - func: ormqr(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False) -> Tensor
+    family: linalg
+    let:
+      batch: same_shape(matrix_batch(self), matrix_batch(input3))
+    check:
+      - reflectors_fit(self, input2)
+      - input3.ndim >= 2 and input3.shape[-2 if left else -1] == self.shape[-2]
+    shape: (*batch, *input3.shape[-2:])
+    dynamic:
+      - identity_padded(self, input3)
+      - exact_along(input2, along=-1)
+    lower: reflected_by(self, input2, input3, left, transpose)
+
+  - func: _linalg_svd(Tensor A, bool full_matrices=False, bool compute_uv=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)
+    family: linalg
+    shape: svd_shapes(A, full_matrices, compute_uv)
+    dtype: (lapack_dtype(A), real_of(A), A.dtype)
+    lower: singular_value_factors(A, full_matrices, compute_uv)
+
+  - func: _linalg_eigh(Tensor A, str UPLO="L", bool compute_v=True) -> (Tensor eigenvalues, Tensor eigenvectors)
+    family: linalg
+    check:
+      UPLO.upper() in ("L", "U"): expected UPLO argument to be 'L' or 'U'
+    shape: ((*square_batch(A), A.shape[-1]), A.shape if compute_v else (0,))
+    dtype: (real_of(A), lapack_dtype(A))
+    lower: hermitian_eigensystem(A, UPLO.upper() == "U", compute_v)
+
+  - func: linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)
+    family: linalg
+    shape: ((*square_batch(self), self.shape[-1]), self.shape)
+    dtype: complex_of(lapack_dtype(self))
+    lower: eigensystem(self)
+    backward:
+      self: eigensystem_gradient(grad, *result)
+
+  - func: _linalg_eigvals(Tensor self) -> Tensor
+    family: linalg
+    shape: (*square_batch(self), self.shape[-1])
+    dtype: complex_of(lapack_dtype(self))
+    lower: eigensystem(self, vectors=False)[0]
+
+  - func: linalg_pinv.atol_rtol_tensor(Tensor self, *, Tensor? atol=None, Tensor? rtol=None, bool hermitian=False) -> Tensor
+    family: linalg
+    check:
+      not any(is_complex(each) for each in (atol, rtol) if each is not None): tolerances must be real
+      not hermitian or self.ndim < 2 or self.shape[-1] == self.shape[-2]: expected square matrices
+    shape: (*broadcast(matrix_batch(self), atol, rtol), self.shape[-1], self.shape[-2])
+    dtype: lapack_dtype(self)
+    dynamic: identity_padded(self)
+    lower: pseudo_inverse(self, atol, rtol, hermitian)
+    backward:
+      self: pseudo_inverse_gradient(grad, self, result)
+
+  - func: linalg_lstsq(Tensor self, Tensor b, float? rcond=None, *, str? driver=None) -> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)
+    family: linalg
+    let:
+      method: least_squares_driver(driver)
+    shape: least_squares_shapes(self, b, method)
+    dtype: (lapack_dtype(self, b), real_of(self), int64, real_of(self))
+    lower: least_squares(self, b, rcond, method)
+
+  - func: linalg_matrix_exp(Tensor self) -> Tensor
+    family: linalg
+    shape: solution_shape(self, self)
+    dtype: inexact_only(self)
+    lower: exponential_of_matrix(self)
+    backward:
+      self: exponential_of_matrix_gradient(grad, self)
+
+  - func: linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor
+    check: supported(self, "int float complex")
+    shape: cross_shape(self, other, dim)
+    dtype: identical_dtype(self, other)
+    dynamic: pointwise
+    lower: jnp.cross(self, other, axis=dim)
+    variants: [out]
+
+  # == Distances ==
+
+  - func: _cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor
+    check:
+      p >= 0: cdist only supports non-negative p values
+      compute_mode in (None, 0, 1, 2): possible modes are 0, 1 and 2
+    shape: distances_shape(x1, x2)
+    dtype: supported(identical_dtype(x1, x2), "float")
+    promote: cast(x1, x2, to=opmath(x1))
+    dynamic:
+      - lined_up_batches
+      - masked(x1, x2, along=-1)
+    lower: row_distances(x1, x2, p, compute_mode)
+    backward:
+      x1: _cdist_backward(grad, x1, x2, p, result)
+      x2: _cdist_backward(grad.mT, x2, x1, p, result.mT)
+
+  - func: _cdist_backward(Tensor grad, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor
+    shape: (*same_shape(distances_shape(x1, x2), grad, cdist)[:-1], x1.shape[-1])
+    dtype: float_only(*tensors)
+    dynamic:
+      - lined_up_batches
+      - masked
+    lower: row_distances_gradient(grad, x1, x2, p, cdist)
+
+  - func: _pdist_forward(Tensor self, float p=2) -> Tensor
+    check:
+      - rank(self, 2)
+      - p >= 0
+    shape: (self.shape[0] * (self.shape[0] - 1) // 2,)
+    dtype: never_half(self.dtype)
+    dynamic:
+      - exact_along(self, along=0)
+      - masked(self)
+    lower: pair_distances(self, p)
+    backward:
+      self: _pdist_backward(grad, self, p, result)
+
+  - func: _pdist_backward(Tensor grad, Tensor self, float p, Tensor pdist) -> Tensor
+    shape: self.shape
+    dtype: float_only(*tensors)
+    dynamic: exact_along(self, along=0)
+    lower: pair_distances_gradient(grad, self, p, pdist)
+
+  # == Fourier transforms ==
+
+  - func: _fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor
+    family: fourier
+    shape: self.shape
+    dtype: supported(self, "complex")
+    lower: complex_transform(self, axes, normalization, forward)
+
+  - func: _fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor
+    family: fourier
+    check: len(axes) > 0
+    shape: resized(self, axes[-1], self.shape[axes[-1]] // 2 + 1) if onesided else self.shape
+    dtype: complex_of(never_half(self.dtype))
+    lower: transform_of_real(self, axes, normalization, onesided)
+
+  - func: _fft_c2r(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor
+    family: fourier
+    check:
+      - len(axes) > 0
+      - at_least(last_dim_size, 1, "a transform needs at least one data point")
+    shape: resized(self, axes[-1], last_dim_size)
+    dtype: real_of(supported(self, "complex"))
+    lower: transform_to_real(self, axes, normalization, last_dim_size)
+
+  - func: fft_fftfreq(int n, float d=1.0, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    shape: valid_shape([n])
+    dtype: supported(given_or(dtype, default_float()), "float complex")
+    lower: cast((jnp.arange(n) + n // 2) % max(n, 1) - n // 2, to=float64) / (n * d)
+    variants: [out]
+
+  - func: fft_rfftfreq(int n, float d=1.0, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    shape: valid_shape([n // 2 + 1])
+    dtype: supported(given_or(dtype, default_float()), "float complex")
+    lower: cast(jnp.arange(n // 2 + 1), to=float64) / (n * d)
+    variants: [out]
+
+  # == Special functions ==
+
+  - func: lgamma(Tensor self) -> Tensor
+    family: special_function
+    lower: lax.lgamma(self)
+    backward:
+      self: grad * digamma(self)
+    variants: [inplace, out]
+
+  - func: digamma(Tensor self) -> Tensor
+    family: special_function
+    lower: digamma_with_poles(self)
+    backward:
+      self: grad * polygamma(1, self)
+    variants: [inplace, out]
+
+  - func: polygamma(int n, Tensor self) -> Tensor
+    family: special_function
+    check: require(n >= 0, "polygamma(n, x) does not support negative n")
+    lower: polygamma_of_order(n, self)
+    backward:
+      self: grad * polygamma(n + 1, self)
+
+  - func: erfinv(Tensor self) -> Tensor
+    family: special_function
+    lower: lax.erf_inv(self)
+    variants: [inplace, out]
+    sparse: preserves_zero
+
+  - func: igamma(Tensor self, Tensor other) -> Tensor
+    family: special_function
+    dtype: float_only(self, other)
+    lower: incomplete_gamma(self, other, upper=False)
+    backward:
+      other: grad * gamma_density(self, other)
+    variants: [inplace, out]
+
+  - func: igammac(Tensor self, Tensor other) -> Tensor
+    family: special_function
+    dtype: float_only(self, other)
+    lower: incomplete_gamma(self, other, upper=True)
+    backward:
+      other: -grad * gamma_density(self, other)
+    variants: [inplace, out]
+
+  - func: special_zeta(Tensor self, Tensor other) -> Tensor
+    family: full_precision_function
+    lower: hurwitz_zeta(self, other)
+    backward:
+      other: -grad * self * special_zeta(self + 1.0, other)
+
+  - func: special_zeta.self_scalar(Scalar self, Tensor other) -> Tensor
+    family: full_precision_function
+    dtype: never_half(floating(self, other))
+    promote: cast(self, other, to=float64)
+    lower: hurwitz_zeta(self, other)
+    backward:
+      other: -grad * self * special_zeta(self + 1.0, other)
+
+  - func: special_zeta.other_scalar(Tensor self, Scalar other) -> Tensor
+    family: full_precision_function
+    dtype: never_half(floating(self, other))
+    promote: cast(self, other, to=float64)
+    lower: hurwitz_zeta(self, other)
+
+  - func: special_erfcx(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: scaled_erfc(self)
+
+  - func: special_ndtri(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: special.ndtri(self)
+
+  - func: special_log_ndtr(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: log_normal_cdf(self)
+
+  - func: i0(Tensor self) -> Tensor
+    family: special_function
+    promote: cast(self, to=opmath(result.dtype))
+    lower: jnp.exp(jnp.abs(self)) * lax.bessel_i0e(self)
+    variants: [inplace, out]
+
+  - func: special_i0e(Tensor self) -> Tensor
+    family: special_function
+    promote: cast(self, to=opmath(result.dtype))
+    lower: lax.bessel_i0e(self)
+
+  - func: special_i1(Tensor self) -> Tensor
+    family: special_function
+    promote: cast(self, to=opmath(result.dtype))
+    lower: jnp.exp(jnp.abs(self)) * lax.bessel_i1e(self)
+
+  - func: special_i1e(Tensor self) -> Tensor
+    family: special_function
+    promote: cast(self, to=opmath(result.dtype))
+    lower: lax.bessel_i1e(self)
+
+  - func: special_modified_bessel_i0(Tensor self) -> Tensor
+    family: full_precision_function
+    promote: cast(self, to=opmath(result.dtype))
+    lower: jnp.exp(jnp.abs(self)) * lax.bessel_i0e(self)
+
+  - func: special_bessel_j0(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: bessel_first_kind(0, self)
+
+  - func: special_bessel_y0(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: bessel_second_kind(0, self)
+
+  - func: special_modified_bessel_k0(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: modified_bessel_second_kind(0, self, scaled=False)
+
+  - func: special_scaled_modified_bessel_k0(Tensor x) -> Tensor
+    family: full_precision_function
+    lower: modified_bessel_second_kind(0, x, scaled=True)
+
+  - func: special_modified_bessel_i1(Tensor self) -> Tensor
+    family: full_precision_function
+    promote: cast(self, to=opmath(result.dtype))
+    lower: jnp.exp(jnp.abs(self)) * lax.bessel_i1e(self)
+
+  - func: special_bessel_j1(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: bessel_first_kind(1, self)
+
+  - func: special_bessel_y1(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: bessel_second_kind(1, self)
+
+  - func: special_modified_bessel_k1(Tensor self) -> Tensor
+    family: full_precision_function
+    lower: modified_bessel_second_kind(1, self, scaled=False)
+
+  - func: special_scaled_modified_bessel_k1(Tensor x) -> Tensor
+    family: full_precision_function
+    lower: modified_bessel_second_kind(1, x, scaled=True)
+
+  - func: special_spherical_bessel_j0(Tensor x) -> Tensor
+    family: full_precision_function
+    lower: jnp.where(x == 0, 1, jnp.where(jnp.isinf(x), 0, jnp.sin(x) / x))
+
+  - func: special_airy_ai(Tensor x) -> Tensor
+    family: full_precision_function
+    lower: airy_function(x)
+
+  # == Orthogonal polynomials ==
+
+  - func: special_chebyshev_polynomial_t(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("t", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_t.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("t", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_t.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("t", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_u(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("u", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_u.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("u", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_u.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("u", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_v(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("v", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_v.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("v", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_v.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("v", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_w(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("w", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_w.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("w", x, n, shifted=False)
+
+  - func: special_chebyshev_polynomial_w.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("w", x, n, shifted=False)
+
+  - func: special_shifted_chebyshev_polynomial_t(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("t", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_t.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("t", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_t.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("t", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_u(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("u", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_u.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("u", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_u.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("u", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_v(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("v", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_v.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("v", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_v.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("v", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_w(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("w", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_w.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("w", x, n, shifted=True)
+
+  - func: special_shifted_chebyshev_polynomial_w.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: chebyshev_polynomial("w", x, n, shifted=True)
+
+  - func: special_hermite_polynomial_h(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: hermite_polynomial(x, n, scale=2)
+
+  - func: special_hermite_polynomial_h.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: hermite_polynomial(x, n, scale=2)
+
+  - func: special_hermite_polynomial_h.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: hermite_polynomial(x, n, scale=2)
+
+  - func: special_hermite_polynomial_he(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: hermite_polynomial(x, n, scale=1)
+
+  - func: special_hermite_polynomial_he.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: hermite_polynomial(x, n, scale=1)
+
+  - func: special_hermite_polynomial_he.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: hermite_polynomial(x, n, scale=1)
+
+  - func: special_laguerre_polynomial_l(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: laguerre_polynomial(x, n)
+
+  - func: special_laguerre_polynomial_l.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: laguerre_polynomial(x, n)
+
+  - func: special_laguerre_polynomial_l.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: laguerre_polynomial(x, n)
+
+  - func: special_legendre_polynomial_p(Tensor x, Tensor n) -> Tensor
+    family: polynomial
+    lower: legendre_polynomial(x, n)
+
+  - func: special_legendre_polynomial_p.x_scalar(Scalar x, Tensor n) -> Tensor
+    family: polynomial
+    lower: legendre_polynomial(x, n)
+
+  - func: special_legendre_polynomial_p.n_scalar(Tensor x, Scalar n) -> Tensor
+    family: polynomial
+    lower: legendre_polynomial(x, n)
+
+  # == Searches and histograms ==
+
+  - func: searchsorted.Tensor(Tensor sorted_sequence, Tensor self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor
+    family: search
+    dynamic:
+      - exact_along(sorted_sequence, sorter, along=-1)
+      - masked(self, sorter)
+
+  - func: searchsorted.Scalar(Tensor sorted_sequence, Scalar self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor
+    family: search
+    dynamic:
+      - exact_along(sorted_sequence, sorter, along=-1)
+      - masked(self, sorter)
+
+  - func: bucketize.Tensor(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor
+    family: search
+    let:
+      sorted_sequence: boundaries
+    check: rank(boundaries, 1, name="boundaries")
+    dynamic: free(self)
+
+  - func: bucketize.Scalar(Scalar self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor
+    family: search
+    let:
+      sorted_sequence: boundaries
+    check: rank(boundaries, 1, name="boundaries")
+    dynamic: free(self)
+
+  - func: isin.Tensor_Tensor(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor
+    check: supported(elements, "int float") and supported(test_elements, "int float")
+    shape: elements.shape
+    dtype: bool
+    promote: cast(elements, test_elements, to=promoted(elements, test_elements))
+    dynamic: free(elements)
+    lower: is_among(elements, test_elements) != invert
+    variants: [out]
+
+  - func: bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor
+    check:
+      - values_within(self, 0, inf, "bincount only supports non-negative inputs")
+      - at_least(minlength, 0, "minlength should be >= 0")
+    sizes:
+      count:
+        value: jnp.maximum(cast(self, to=int64).max(initial=-1) + 1, minlength)
+    shape: (count,)
+    dtype: bincount_dtype(self, weights)
+    lower: tallied(self, weights if self.size else None, count.bound, result.dtype)
+
+  - func: histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor
+    check:
+      bins > 0: bins must be > 0
+    shape: (bins,)
+    dtype: float_only(self)
+    lower: equal_bin_counts(self, bins, min, max)
+    variants: [out]
+
+  - func: histogram.bins_tensor(Tensor self, Tensor bins, *, Tensor? weight=None, bool density=False) -> (Tensor hist, Tensor bin_edges)
+    shape: flat_histogram_shapes(self, bins, weight)
+    dtype: supported(identical_dtype(*tensors), "float")
+    lower: (histogram_of(self.reshape(-1, 1), [bins], weight, density), bins)
+    variants: [out]
+
+  - func: histogram.bin_ct(Tensor self, int bins=100, *, float[]? range=None, Tensor? weight=None, bool density=False) -> (Tensor hist, Tensor bin_edges)
+    let:
+      edges: equal_bin_edges(self.reshape(-1, 1), [bins], range)
+    shape: flat_histogram_shapes(self, bins, weight)
+    dtype: supported(identical_dtype(*tensors), "float")
+    lower: (histogram_of(self.reshape(-1, 1), edges, weight, density), edges[0])
+    variants: [out]
+
+  - func: _histogramdd_bin_edges(Tensor self, int[] bins, *, float[]? range=None, Tensor? weight=None, bool density=False) -> Tensor[]
+    shape: "[(count + 1,) for count in histogram_shape(self, bins, weight)]"
+    dtype: supported(identical_dtype(*tensors), "float")
+    lower: equal_bin_edges(self, bins, range)
+
+  - func: _histogramdd_from_bin_cts(Tensor self, int[] bins, *, float[]? range=None, Tensor? weight=None, bool density=False) -> Tensor
+    shape: histogram_shape(self, bins, weight)
+    dtype: supported(identical_dtype(*tensors), "float")
+    lower: histogram_of(self, equal_bin_edges(self, bins, range), weight, density)
+
+  - func: _histogramdd_from_bin_tensors(Tensor self, Tensor[] bins, *, Tensor? weight=None, bool density=False) -> Tensor
+    shape: histogram_shape(self, bins, weight)
+    dtype: supported(identical_dtype(*tensors), "float")
+    lower: histogram_of(self, bins, weight, density)
+
+  - func: segment_reduce(Tensor data, str reduce, *, Tensor? lengths=None, Tensor? indices=None, Tensor? offsets=None, int axis=0, bool unsafe=False, Scalar? initial=None) -> Tensor
+    check:
+      indices is None: indices based reduction is not supported yet
+    shape: segments_shape(data, reduce, lengths, offsets, axis)
+    dtype: float_only(data)
+    lower: reduced_segments(data, reduce, lengths, offsets, initial, unsafe)
+    backward:
+      data: _segment_reduce_backward(grad, result, data, reduce, lengths=lengths, offsets=offsets, axis=axis, initial=initial)
+
+  - func: _segment_reduce_backward(Tensor grad, Tensor output, Tensor data, str reduce, *, Tensor? lengths=None, Tensor? offsets=None, int axis=0, Scalar? initial=None) -> Tensor
+    shape: data.shape
+    dtype: float_only(grad, output, data)
+    lower: reduced_segments_gradient(grad, output, data, reduce, lengths, offsets, initial)
+
+  - func: tril_indices(int row, int col, int offset=0, *, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    shape: (2, triangle_size(row, col, offset, upper=False))
+    dtype: supported(given_or(dtype, int64), "int float")
+    lower: triangle_coordinates(row, col, offset, result.shape[1], upper=False)
+
+  - func: triu_indices(int row, int col, int offset=0, *, ScalarType? dtype=long, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    shape: (2, triangle_size(row, col, offset, upper=True))
+    dtype: supported(given_or(dtype, int64), "int float")
+    lower: triangle_coordinates(row, col, offset, result.shape[1], upper=True)
+
+  # == Loss scaling ==
+
+  - func: _amp_update_scale(Tensor self, Tensor growth_tracker, Tensor found_inf, float scale_growth_factor, float scale_backoff_factor, int growth_interval) -> (Tensor, Tensor growth_tracker_out)
+    let:
+      streak: jnp.where(found_inf.reshape(()) != 0, 0, growth_tracker + 1)
+      is_due: (found_inf.reshape(()) == 0) & (streak == growth_interval)
+      grown: self * scale_growth_factor
+      kept: jnp.where(is_due.reshape(()) & jnp.isfinite(grown), grown, self)
+    check:
+      self.size == growth_tracker.size == found_inf.size == 1: every tensor must have one element
+      (self.dtype, growth_tracker.dtype) == (float32, int32): expected a float scale and an int tracker
+    shape: (self.shape, growth_tracker.shape)
+    dtype: (self.dtype, growth_tracker.dtype)
+    lower: (jnp.where(found_inf.reshape(()) != 0, self * scale_backoff_factor, kept), jnp.where(is_due, 0, streak))
+
+  - func: _amp_update_scale_(Tensor(a!) self, Tensor(b!) growth_tracker, Tensor found_inf, float scale_growth_factor, float scale_backoff_factor, int growth_interval) -> Tensor(a!)
+    let:
+      streak: jnp.where(found_inf.reshape(()) != 0, 0, growth_tracker + 1)
+      is_due: (found_inf.reshape(()) == 0) & (streak == growth_interval)
+      grown: self * scale_growth_factor
+      kept: jnp.where(is_due.reshape(()) & jnp.isfinite(grown), grown, self)
+    check:
+      self.size == growth_tracker.size == found_inf.size == 1: every tensor must have one element
+      (self.dtype, growth_tracker.dtype) == (float32, int32): expected a float scale and an int tracker
+    shape: (self.shape, growth_tracker.shape)
+    dtype: (self.dtype, growth_tracker.dtype)
+    lower: (jnp.where(found_inf.reshape(()) != 0, self * scale_backoff_factor, kept), jnp.where(is_due, 0, streak))
+
+  - func: _amp_foreach_non_finite_check_and_unscale(Tensor[] self, Tensor found_inf, Tensor inv_scale) -> (Tensor[] self_out, Tensor found_inf_out)
+    let:
+      overflows: "[any(logical_or(isnan(each), isinf(each))) for each in self]"
+      factor: view(inv_scale, [])
+    check:
+      found_inf.size == inv_scale.size == 1: found_inf and inv_scale must have one element
+    composite: ([mul(each, factor) for each in self], masked_fill(found_inf, any(stack(overflows)), 1.0))

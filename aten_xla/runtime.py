@@ -63,9 +63,7 @@ def check_format(version: int, package: str) -> None:
 
 def register(entries: Iterable[Op], builtin: bool = False) -> None:
     entries = list(entries)
-    if defined := [
-        op for op in entries if not (builtin or op.name.startswith("aten::"))
-    ]:
+    if defined := [op for op in entries if not (builtin or op.name.startswith("aten::"))]:
         from aten_xla.frontends.custom_ops import define
 
         # First, so that an op which torch refuses leaves the registry as it was.
@@ -122,9 +120,7 @@ def conform(value: Any, result: Any) -> Any:
 
 def exact(*values: Any) -> None:
     """Ask for the true sizes of arguments that the dynamic rule does not cover."""
-    if symbols := symbols_of(
-        leaf for leaf in leaves(values) if not isinstance(leaf, Number)
-    ):
+    if symbols := symbols_of(leaf for leaf in leaves(values) if not isinstance(leaf, Number)):
         raise NeedsExact(symbols)
 
 
@@ -133,7 +129,5 @@ def by_platform(result: Any, **forms: Callable[[], Any]) -> Any:
     platform = trace.current().platform
     if platform is not None:
         return conform(forms.get(platform, forms["default"])(), result)
-    branches = {
-        name: lambda form=form: conform(form(), result) for name, form in forms.items()
-    }
+    branches = {name: lambda form=form: conform(form(), result) for name, form in forms.items()}
     return jax.lax.platform_dependent(**branches)

@@ -7,17 +7,13 @@ import aten_xla
 
 
 def compiled(function, **keywords):
-    return torch.compile(
-        function, backend="aten_xla", **{"fullgraph": True, **keywords}
-    )
+    return torch.compile(function, backend="aten_xla", **{"fullgraph": True, **keywords})
 
 
 def fallbacks():
     counters = aten_xla.metrics.counters()
     return {
-        name: n
-        for name, n in counters.items()
-        if "::" in name and not name.startswith("xla::")
+        name: n for name, n in counters.items() if "::" in name and not name.startswith("xla::")
     }
 
 
@@ -37,10 +33,7 @@ def outcome(function, args):
     ]
     outputs = tree_leaves(function(*copies))
     weighted = [
-        (
-            each
-            * torch.linspace(0.5, 1.5, each.numel()).reshape(each.shape).to(each.device)
-        ).sum()
+        (each * torch.linspace(0.5, 1.5, each.numel()).reshape(each.shape).to(each.device)).sum()
         for each in outputs
         if torch.is_tensor(each) and each.requires_grad
     ]

@@ -33,11 +33,7 @@ def test_counters():
     for _ in range(3):
         function(torch.randn(3))
     counters = aten_xla.metrics.counters()
-    assert (counters["xla::elu"], counters["compiles"], counters["cache_hits"]) == (
-        6,
-        1,
-        2,
-    )
+    assert (counters["xla::elu"], counters["compiles"], counters["cache_hits"]) == (6, 1, 2)
     assert "xla::elu" in aten_xla.metrics.report()
 
 
@@ -49,9 +45,7 @@ def test_a_fallback_warns_once_and_is_counted():
     with pytest.warns(aten_xla.FallbackWarning, match="halve") as caught:
         for _ in range(2):
             assert_matches_eager(candidate, function, torch.randn(3))
-    assert (
-        len([each for each in caught if each.category is aten_xla.FallbackWarning]) == 1
-    )
+    assert len([each for each in caught if each.category is aten_xla.FallbackWarning]) == 1
     assert fallbacks() == {"aten_xla_tests::halve": 2}
 
 
@@ -126,9 +120,7 @@ def test_returned_views_share_memory():
 @pytest.mark.parametrize("prepare", [lambda x: x, torch.t, lambda x: x[1:]])
 def test_as_strided_counts_in_eagers_memory(prepare):
     def function(x):
-        return (x * 2).t().as_strided((2, 2), (1, 3), 1) + x[1:].as_strided(
-            (2, 2), (2, 1)
-        )
+        return (x * 2).t().as_strided((2, 2), (1, 3), 1) + x[1:].as_strided((2, 2), (2, 1))
 
     x = prepare(torch.randn(4, 4))
     torch.testing.assert_close(compiled(function)(x), function(x))
@@ -140,19 +132,12 @@ def test_results_own_their_memory():
     ), torch.zeros(3)
     for result in function(x):
         result.fill_(9)
-    assert [each.tolist() for each in (x, *function(x))] == [
-        [0] * 3,
-        [0] * 3,
-        [1] * 3,
-        [1, 2],
-    ]
+    assert [each.tolist() for each in (x, *function(x))] == [[0] * 3, [0] * 3, [1] * 3, [1, 2]]
 
 
 def test_a_rounding_to_half_precision_is_kept():
     x = torch.randn(64)
-    assert torch.equal(
-        compiled(lambda x: x.bfloat16().float())(x), x.bfloat16().float()
-    )
+    assert torch.equal(compiled(lambda x: x.bfloat16().float())(x), x.bfloat16().float())
 
 
 def test_division_by_a_constant_is_exact():
@@ -199,16 +184,12 @@ def test_buffers_and_inputs_are_mutated():
     function = compiled(step)
     for _ in range(2):
         ours, theirs = x.clone(), x.clone()
-        torch.testing.assert_close(
-            (function(model, ours), ours), (step(twin, theirs), theirs)
-        )
+        torch.testing.assert_close((function(model, ours), ours), (step(twin, theirs), theirs))
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
 
 
 def test_dropout_obeys_the_seed():
-    function, x = compiled(lambda x: F.dropout(x, 0.25)), torch.ones(
-        4000, requires_grad=True
-    )
+    function, x = compiled(lambda x: F.dropout(x, 0.25)), torch.ones(4000, requires_grad=True)
     torch.manual_seed(1)
     first, second = function(x), function(x)
     torch.manual_seed(1)
@@ -223,15 +204,9 @@ def test_threads_share_a_compiled_function():
     function(torch.ones(8))
 
     def work(value):
-        wrong.extend(
-            value
-            for _ in range(200)
-            if function(torch.full((8,), value)) != 8 * value**2
-        )
+        wrong.extend(value for _ in range(200) if function(torch.full((8,), value)) != 8 * value**2)
 
-    threads = [
-        threading.Thread(target=work, args=(float(value),)) for value in range(4)
-    ]
+    threads = [threading.Thread(target=work, args=(float(value),)) for value in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -46,36 +46,25 @@ PROGRAMS = {
     "flip_reshape": lambda x, m: x[m].flip(0).T.reshape(-1),
     "arange": lambda x, m: (lambda y: y * torch.arange(y.shape[0])[:, None])(x[m]),
     "poisoned_log": lambda x, m: (x * m[:, None])[m].abs().log().sum(),
-    "masked_select": lambda x, m: F.softplus(x.masked_select(m[:, None])).log_softmax(
-        0
-    ),
+    "masked_select": lambda x, m: F.softplus(x.masked_select(m[:, None])).log_softmax(0),
     "assignment": assign,
     "unique": grouped,
     "two_by_one_mask": lambda x, m: x[m] * x.cos()[m],
     "layer_norm": lambda x, m: F.layer_norm(x[m], (4,), x[0], x[1]),
-    "loss": lambda x, m: F.cross_entropy(
-        x[m], (torch.arange(10) % 4)[m], reduction="sum"
-    ),
+    "loss": lambda x, m: F.cross_entropy(x[m], (torch.arange(10) % 4)[m], reduction="sum"),
 }
 
 
 def masks():
     random = [torch.rand(10) < share for share in (0.3, 0.7)]
-    return [
-        *random,
-        torch.zeros(10).bool(),
-        torch.ones(10).bool(),
-        torch.arange(10) == 4,
-    ]
+    return [*random, torch.zeros(10).bool(), torch.ones(10).bool(), torch.arange(10) == 4]
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_one_compile_serves_every_mask(name):
     function, first = compiled(PROGRAMS[name]), None
     for mask in masks():
-        assert_matches_eager(
-            function, PROGRAMS[name], torch.randn(10, 4, requires_grad=True), mask
-        )
+        assert_matches_eager(function, PROGRAMS[name], torch.randn(10, 4, requires_grad=True), mask)
         first = first or compiles()
         assert compiles() == first
     assert not fallbacks()
@@ -86,9 +75,7 @@ def test_one_compile_serves_every_mask(name):
 def test_right_without_fullgraph(name):
     function = compiled(PROGRAMS[name], fullgraph=False)
     for mask in masks():
-        assert_matches_eager(
-            function, PROGRAMS[name], torch.randn(10, 4, requires_grad=True), mask
-        )
+        assert_matches_eager(function, PROGRAMS[name], torch.randn(10, 4, requires_grad=True), mask)
 
 
 def test_an_op_without_a_rule_reads_the_size():
@@ -108,9 +95,7 @@ def test_a_missing_bound_is_bucketed():
 
     candidate = compiled(function)
     for extra in range(12):
-        assert_matches_eager(
-            candidate, function, torch.randn(3, 2), torch.tensor([17, 0, extra])
-        )
+        assert_matches_eager(candidate, function, torch.randn(3, 2), torch.tensor([17, 0, extra]))
     assert compiles() == 2
 
 
@@ -133,9 +118,7 @@ def test_padding_fails_no_index_check():
         return table[ids[ids < 5]]
 
     candidate = compiled(function)
-    assert_matches_eager(
-        candidate, function, torch.randn(5, 2), torch.tensor([99, 1, 50, -2])
-    )
+    assert_matches_eager(candidate, function, torch.randn(5, 2), torch.tensor([99, 1, 50, -2]))
     with pytest.raises(IndexError, match="out of bounds"):
         candidate(torch.randn(5, 2), torch.tensor([99, 1, 50, -7]))
 
@@ -146,7 +129,7 @@ def test_a_size_from_item():
 
     candidate = compiled(function)
     for n in (3, 0, 5, 1):
-        assert_matches_eager(candidate, function, torch.randn(2), torch.tensor(n))
+        assert_matches_eager(candidate, function, torch.randn(2), torch.tensor([n]))
     assert compiles() == 2
 
 
@@ -171,6 +154,4 @@ def test_padded_values_inside_jit():
     value, (by_x, by_w) = jax.jit(jax.value_and_grad(mean_log, (0, 1)))(x, jnp.ones(1))
     np.testing.assert_allclose([value, by_w[0]], [11 / 18] * 2, rtol=1e-6)
     np.testing.assert_allclose(by_x, [0, -1 / 27, 0, 1 / 3, -1 / 12], rtol=1e-6)
-    np.testing.assert_array_equal(
-        jax.vmap(ops.nonzero)(jnp.stack([x, x * 0])).count, [3, 0]
-    )
+    np.testing.assert_array_equal(jax.vmap(ops.nonzero)(jnp.stack([x, x * 0])).count, [3, 0])

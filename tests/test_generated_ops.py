@@ -18,19 +18,7 @@ from aten_xla import Spec
 from generated import ops, shapes
 
 aten = torch.ops.aten
-EDGES = [
-    0.0,
-    -0.0,
-    200.0,
-    -200.0,
-    math.inf,
-    -math.inf,
-    math.nan,
-    0.3,
-    -0.7,
-    20.0,
-    -20.0,
-]
+EDGES = [0.0, -0.0, 200.0, -200.0, math.inf, -math.inf, math.nan, 0.3, -0.7, 20.0, -20.0]
 CALLS = {
     "log_sigmoid": lambda lib, x: lib.log_sigmoid(x),
     "log_sigmoid_forward": lambda lib, x: lib.log_sigmoid_forward(x)[0],
@@ -54,9 +42,7 @@ def one_by_one(call):
 @pytest.mark.parametrize("name", CALLS)
 def test_edge_values_on_torch_tensors(name, dtype):
     call = CALLS[name]
-    assert_matches_eager(
-        lambda x: call(ops, x), one_by_one(lambda x: call(aten, x)), edges(dtype)
-    )
+    assert_matches_eager(lambda x: call(ops, x), one_by_one(lambda x: call(aten, x)), edges(dtype))
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -73,9 +59,7 @@ def test_edge_values_under_jit_grad_and_vmap(name):
 @pytest.mark.parametrize("is_result", [False, True])
 def test_elu_backward(is_result):
     def call(lib):
-        return lambda x: lib.elu_backward(
-            torch.full_like(x, 2), 0.7, 1.5, 2.0, is_result, x
-        )
+        return lambda x: lib.elu_backward(torch.full_like(x, 2), 0.7, 1.5, 2.0, is_result, x)
 
     finite = edges().detach().nan_to_num().requires_grad_()
     assert_matches_eager(call(ops), one_by_one(call(aten)), edges().detach())
@@ -110,13 +94,10 @@ def test_in_place_forms(name, args):
 
 def test_addcmul_over_mixed_dtypes():
     args = [
-        torch.randn(3, dtype=dtype)
-        for dtype in (torch.float64, torch.complex64, torch.float32)
+        torch.randn(3, dtype=dtype) for dtype in (torch.float64, torch.complex64, torch.float32)
     ]
     assert ops.addcmul(*args).dtype == torch.complex128
-    torch.testing.assert_close(
-        ops.addcmul(*args, value=2), torch.addcmul(*args, value=2)
-    )
+    torch.testing.assert_close(ops.addcmul(*args, value=2), torch.addcmul(*args, value=2))
 
 
 def test_complex_and_second_gradients():
@@ -126,25 +107,12 @@ def test_complex_and_second_gradients():
     assert torch.autograd.gradgradcheck(lambda x: ops.log_sigmoid(ops.elu(x)), [x])
 
 
-DTYPES = [
-    torch.bool,
-    torch.uint8,
-    torch.int8,
-    torch.int64,
-    torch.bfloat16,
-    torch.float32,
-]
+DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int64, torch.bfloat16, torch.float32]
 DTYPES += [torch.float64, torch.complex64, torch.complex128]
-TENSORS = st.builds(
-    torch.ones, st.sampled_from([(), (1,), (2, 1)]), dtype=st.sampled_from(DTYPES)
-)
+TENSORS = st.builds(torch.ones, st.sampled_from([(), (1,), (2, 1)]), dtype=st.sampled_from(DTYPES))
 
 
-@given(
-    TENSORS,
-    TENSORS | st.sampled_from([True, 2, 2.5, 1j]),
-    st.sampled_from(["mul", "div"]),
-)
+@given(TENSORS, TENSORS | st.sampled_from([True, 2, 2.5, 1j]), st.sampled_from(["mul", "div"]))
 def test_promotion_is_torchs(left, right, name):
     expected = getattr(torch, name)(left, right)
     assert getattr(shapes, name)(left, right) == Spec(expected.shape, expected.dtype)
@@ -216,22 +184,14 @@ def test_a_refusal_names_the_op_arguments_and_shapes():
         RuntimeError, match=r"aten::mm: .*self=float32\[2, 3\], mat2=float32\[4, 5\]"
     ):
         shapes.mm(Spec((2, 3), torch.float32), Spec((4, 5), torch.float32))
-    with pytest.raises(
-        IndexError, match="aten::sum.dim_IntList: dimension out of range"
-    ):
+    with pytest.raises(IndexError, match="aten::sum.dim_IntList: dimension out of range"):
         ops.sum(torch.ones(2), [3])
 
 
 def test_shapes_take_every_kind_of_symbolic_size():
     n = aten_xla.symbol("n")
-    assert shapes.view(Spec((n, 6), torch.int8), [-1, 2]) == Spec(
-        (3 * n, 2), torch.int8
-    )
+    assert shapes.view(Spec((n, 6), torch.int8), [-1, 2]) == Spec((3 * n, 2), torch.int8)
     (batch,) = jax.export.symbolic_shape("b")
-    assert shapes.sum(jax.ShapeDtypeStruct((batch, 3), jnp.float32), [1]).shape == (
-        batch,
-    )
-    fake = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(
-        torch.ones(5, 3), static_shapes=False
-    )
+    assert shapes.sum(jax.ShapeDtypeStruct((batch, 3), jnp.float32), [1]).shape == (batch,)
+    fake = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(5, 3), static_shapes=False)
     assert str(shapes.cat([fake, fake]).shape[0]) == str(2 * fake.shape[0])

@@ -17,9 +17,7 @@ PROGRAMS = {
     "statistics": lambda x: (x - x.mean(0)) / x.std(0),
     "merge_padded_dimension": lambda x: x.T.reshape(-1).cumsum(0),
     "last_rows": lambda x: torch.cat([x[-2:], x[1:-1], x[-1][None]]),
-    "attention": lambda x: F.scaled_dot_product_attention(
-        *[x[None, None]] * 3, is_causal=True
-    ),
+    "attention": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True),
     "roll_and_pad": lambda x: F.pad(x.roll(1, 0), (0, 0, 1, 2), value=3.0),
     "size_as_number": lambda x: x.sum(0) / x.shape[0] ** 0.5,
     "selection": lambda x: x[x[:, 0] > 0].sum(0),
@@ -31,9 +29,7 @@ PROGRAMS = {
 def test_many_sizes_share_an_executable(name):
     function, settled = compiled(PROGRAMS[name], dynamic=True), None
     for rows in (17, 18, 32, 25, 19):
-        assert_matches_eager(
-            function, PROGRAMS[name], torch.randn(rows, 3, requires_grad=True)
-        )
+        assert_matches_eager(function, PROGRAMS[name], torch.randn(rows, 3, requires_grad=True))
         settled = compiles() if rows == 18 else settled
     assert name == "selection" or compiles() == settled
     assert not fallbacks()
@@ -66,9 +62,7 @@ OPERATORS = [operator.add, operator.sub, operator.mul, min_of, max_of]
 EXPRESSIONS = st.recursive(
     st.sampled_from(["a", "b"]) | st.integers(-3, 9),
     lambda inner: st.tuples(st.sampled_from(OPERATORS), inner, inner)
-    | st.tuples(
-        st.sampled_from([operator.floordiv, operator.mod]), inner, st.integers(1, 5)
-    ),
+    | st.tuples(st.sampled_from([operator.floordiv, operator.mod]), inner, st.integers(1, 5)),
     max_leaves=8,
 )
 

@@ -57,9 +57,7 @@ class Tolerance:
 def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:
     """Apply ``function`` through lists and tuples. None stays None."""
     if isinstance(value, list | tuple):
-        items = [
-            map_leaves(function, *each) for each in zip(value, *others, strict=True)
-        ]
+        items = [map_leaves(function, *each) for each in zip(value, *others, strict=True)]
         return items if isinstance(value, list) else tuple(items)
     return None if value is None else function(value, *others)
 
@@ -153,10 +151,7 @@ class Op:
                 return self._lower(args, ())
             # Two selections by one mask must get one symbol, or they could not be told equal.
             memo = trace.current().memo
-            key = (
-                self,
-                *(id(leaf) if is_tensor(leaf) else repr(leaf) for leaf in leaves(args)),
-            )
+            key = (self, *(id(leaf) if is_tensor(leaf) else repr(leaf) for leaf in leaves(args)))
             if key not in memo:
                 memo[key] = (self._lower(args, self.sizes(*args)), args)
             return memo[key][0]
@@ -172,31 +167,19 @@ class Op:
         assert self.compose is not None
         if self.infer is not None:
             self.infer(*args)
-        if (
-            self.derive is None
-            or not trace.current().differentiable
-            or symbols_of(args)
-        ):
+        if self.derive is None or not trace.current().differentiable or symbols_of(args):
             return self.compose(LOWERED, *args)
-        return with_derivative(
-            partial(self.compose, LOWERED), self.derive, self.signature, args
-        )
+        return with_derivative(partial(self.compose, LOWERED), self.derive, self.signature, args)
 
     def _lower(self, args: list[Any], created: Sequence[trace.NewSize]) -> Any:
         assert self.infer is not None and self.lower is not None
         result = self.infer(*args, *(each.size for each in created))
         args = [
-            (
-                Number.wrap(value)
-                if each.kind is Kind.SCALAR and isinstance(value, Size)
-                else value
-            )
+            (Number.wrap(value) if each.kind is Kind.SCALAR and isinstance(value, Size) else value)
             for each, value in zip(self.signature.parameters, args)
         ]
         given, draws = args, trace.current().draws
-        padded = symbols_of(
-            leaf for leaf in leaves(args) if not isinstance(leaf, Number)
-        )
+        padded = symbols_of(leaf for leaf in leaves(args) if not isinstance(leaf, Number))
         padded |= symbols_of([result]) - symbols_of(each.size for each in created)
         if padded:
             if self.dynamic is None:
@@ -219,9 +202,7 @@ class Op:
             value = self.lower(outline, *arrays, *created)
         if not (padded or created):
             return value
-        value = map_leaves(
-            lambda spec, data: with_shape(data, spec.shape), result, value
-        )
+        value = map_leaves(lambda spec, data: with_shape(data, spec.shape), result, value)
         # A second draw of random numbers would give the two forms different values.
         is_repeatable = self.is_pointwise and trace.current().draws == draws
         return self._with_spread(value, given) if is_repeatable else value
@@ -244,9 +225,7 @@ class Op:
         # Rows that the mask leaves out must not fail a check. The packed form has made them.
         with trace.tracing(replace(trace.current(), checks=[])):
             spread = self._lower(spread_args, ())
-        return map_leaves(
-            lambda packed, each: Selected(packed, each, rows[0].mask), value, spread
-        )
+        return map_leaves(lambda packed, each: Selected(packed, each, rows[0].mask), value, spread)
 
 
 class _Several(tuple[Any, ...]):

@@ -20,17 +20,7 @@ from aten_xla._core.symbols import Number, Scalar, scalar_type
 from aten_xla._core.tensors import Padded, Spec
 
 _REQUIRED: Any = object()
-_NUMBERS = (
-    bool,
-    int,
-    float,
-    complex,
-    np.number,
-    np.bool_,
-    Scalar,
-    torch.SymInt,
-    torch.SymFloat,
-)
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_, Scalar, torch.SymInt, torch.SymFloat)
 _TENSORS = (torch.Tensor, jax.Array, np.ndarray, Padded, Spec, jax.ShapeDtypeStruct)
 # The schema keeps a ScalarType's default as its place in torch's enumeration.
 _SCALAR_TYPES = {4: torch.int64, 6: torch.float32}
@@ -84,9 +74,7 @@ class Parameter:
         while inner.kind() in ("OptionalType", "ListType"):
             wrappers.append(inner.kind())
             inner = inner.getElementType()
-        kind = next(
-            (each for each in Kind if f"{each.value}Type" == inner.kind()), Kind.OTHER
-        )
+        kind = next((each for each in Kind if f"{each.value}Type" == inner.kind()), Kind.OTHER)
         default = argument.default_value if argument.has_default_value() else _REQUIRED
         if kind is Kind.DTYPE and isinstance(default, int):
             default = _SCALAR_TYPES[default]
@@ -122,23 +110,12 @@ class Parameter:
             case Kind.TENSOR:
                 return is_tensor(value) or (loosely and is_number(value))
             case Kind.SCALAR | Kind.FLOAT:
-                return (
-                    is_number(value)
-                    or _is_jax_size(value)
-                    or (loosely and _is_0d(value))
-                )
+                return is_number(value) or _is_jax_size(value) or (loosely and _is_0d(value))
             case Kind.INT | Kind.SIZE:
                 whole = is_number(value) and scalar_type(value) is int
-                return (
-                    whole
-                    or _is_jax_size(value)
-                    or (loosely and isinstance(value, bool))
-                )
+                return whole or _is_jax_size(value) or (loosely and isinstance(value, bool))
             case Kind.BOOL:
-                return is_number(value) and scalar_type(value) in (
-                    bool,
-                    int if loosely else bool,
-                )
+                return is_number(value) and scalar_type(value) in (bool, int if loosely else bool)
             case Kind.TEXT:
                 return isinstance(value, str)
             case Kind.DTYPE:
@@ -148,11 +125,7 @@ class Parameter:
     def normalise(self, value: Any) -> Any:
         """The one form in which rules and lowerings see this argument."""
         if self.is_list and value is not None:
-            items = (
-                value
-                if isinstance(value, list | tuple)
-                else [value] * (self.length or 1)
-            )
+            items = value if isinstance(value, list | tuple) else [value] * (self.length or 1)
             return tuple(map(self._normalise_one, items))
         return self._normalise_one(value)
 
@@ -167,9 +140,7 @@ class Parameter:
             case Kind.SCALAR:
                 return Number.wrap(value) if isinstance(value, jax.Array) else value
             case Kind.FLOAT:
-                return 1.0 * (
-                    Number.wrap(value) if isinstance(value, jax.Array) else value
-                )
+                return 1.0 * (Number.wrap(value) if isinstance(value, jax.Array) else value)
             case Kind.SIZE if isinstance(value, Size):
                 return value
             case Kind.SIZE if isinstance(value, Number):
@@ -197,14 +168,10 @@ class Signature:
     def __init__(self, schema: str) -> None:
         self.schema = torch._C.parse_schema(schema)
         self.parameters = tuple(map(Parameter.parse, self.schema.arguments))
-        self._positional = sum(
-            not parameter.keyword_only for parameter in self.parameters
-        )
+        self._positional = sum(not parameter.keyword_only for parameter in self.parameters)
         self.is_view = any(parameter.aliased for parameter in self.parameters)
         self.returns = len(self.schema.returns)
-        self.returns_list = any(
-            str(each.type) == "List[Tensor]" for each in self.schema.returns
-        )
+        self.returns_list = any(str(each.type) == "List[Tensor]" for each in self.schema.returns)
 
     @cached_property
     def writes(self) -> dict[int, int]:
@@ -228,37 +195,25 @@ class Signature:
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Every argument in schema order, with defaults filled in."""
         if len(args) > self._positional:
-            raise TypeError(
-                f"takes {self._positional} positional arguments, got {len(args)}"
-            )
+            raise TypeError(f"takes {self._positional} positional arguments, got {len(args)}")
         rest = self.parameters[len(args) :]
         if unknown := kwargs.keys() - {parameter.name for parameter in rest}:
             raise TypeError(f"got an unexpected or repeated argument {min(unknown)!r}")
         for parameter in rest:
             if parameter.required and parameter.name not in kwargs:
                 raise TypeError(f"is missing the argument {parameter.name!r}")
-        return [
-            *args,
-            *(kwargs.get(parameter.name, parameter.default) for parameter in rest),
-        ]
+        return [*args, *(kwargs.get(parameter.name, parameter.default) for parameter in rest)]
 
     def check_types(self, bound: Sequence[Any], loosely: bool) -> None:
         for parameter, value in zip(self.parameters, bound):
             if value is not parameter.default and not parameter.accepts(value, loosely):
-                raise TypeError(
-                    f"cannot take {type(value).__name__} for {parameter.name!r}"
-                )
+                raise TypeError(f"cannot take {type(value).__name__} for {parameter.name!r}")
 
     def normalise(self, bound: Sequence[Any]) -> list[Any]:
-        return [
-            parameter.normalise(value)
-            for parameter, value in zip(self.parameters, bound)
-        ]
+        return [parameter.normalise(value) for parameter, value in zip(self.parameters, bound)]
 
     def unbind(self, bound: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword arguments with which torch's own op is called."""
         named = zip(self.parameters[self._positional :], bound[self._positional :])
-        kwargs = {
-            each.name: value for each, value in named if value is not each.default
-        }
+        kwargs = {each.name: value for each, value in named if value is not each.default}
         return list(bound[: self._positional]), kwargs

@@ -49,6 +49,8 @@ class Trace:
     measured: dict[str, Any] = field(default_factory=dict)
     # The node being traced. Symbols and random keys are named after it.
     position: int = field(default_factory=lambda: -next(_serials) - 1)
+    # Whether torch holds the node's first argument contiguously. A few results depend on it.
+    contiguous: bool = True
     created: list[Symbol] = field(default_factory=list)
     memo: dict[Any, Any] = field(default_factory=dict)
     _names: int = 0

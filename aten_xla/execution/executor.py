@@ -42,6 +42,8 @@ class Program:
         self, graph: Graph, device: torch.device, settings: Mapping[str, Any] | None = None
     ) -> None:
         self.graph, self.device = graph, device
+        # Why this graph is new, where the front end can tell. The metrics show it.
+        self.cause = f"a new graph of {len(graph.nodes)} nodes"
         self._settings = dict(settings or {})
         self._options = (options.defaults(), options.defaults().changed(**self._settings))
         self._spare = [None] * (graph.value_count - len(graph.inputs))
@@ -191,7 +193,7 @@ class _Stage:
     def _cause(self, treatments: Mapping[str, Treatment]) -> str:
         if self._latest is None:
             after = f", from node {self.start} on" if self.start else ""
-            return f"a new graph of {len(self.program.graph.nodes)} nodes{after}"
+            return self.program.cause + after
         changes = [
             f"{name} went from {_describe(self._latest[name])} to {_describe(now)}"
             for name, now in treatments.items()
@@ -302,4 +304,7 @@ class _Executable:
     def _error(self, check: Any) -> Exception:
         node = self.program.graph.nodes[check.position]
         origin = f"\n{node.origin}" if node.origin else ""
-        return check.kind(f"{node.name}: {check.message}{origin}")
+        error = check.kind(f"{node.name}: {check.message}{origin}")
+        # The lazy device gives up only the values that depend on this node.
+        error.node_position = check.position
+        return error

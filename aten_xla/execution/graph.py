@@ -46,6 +46,8 @@ class Node:
     results: Sequence[int]
     # The user's line, for errors found at run time.
     origin: str = ""
+    # Whether torch holds the first argument contiguously.
+    contiguous: bool = True
 
     @cached_property
     def operands(self) -> list[Any]:
@@ -108,4 +110,5 @@ def interpret(
         node = graph.nodes[position]
         assert node.lower is not None
         context.move_to(position)
+        context.contiguous = node.contiguous
         node.run(node.lower, values, lookup)

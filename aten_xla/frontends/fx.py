@@ -135,8 +135,11 @@ class Translation:
         for ref, leaf in zip(leaves(refs), leaves(result)):
             self._note_order(ref.id, leaf)
         numbers = [ref.id for ref in leaves(refs)]
+        first = value_of(node.args[0]) if node.args else None
+        is_strided = isinstance(first, torch.Tensor) and is_readable(first)
+        contiguous = not is_strided or layout_of(first) == (True, None)
         self.graph.nodes.append(
-            Node(name, lower, node.target, args, kwargs, numbers, _origin(node))
+            Node(name, lower, node.target, args, kwargs, numbers, _origin(node), contiguous)
         )
         # A result that torch leaves undefined needs no value.
         is_tuple = isinstance(result, list | tuple)

@@ -125,6 +125,7 @@ def execute(
         results = list(range(len(inputs), len(inputs) + flat.results))
         args = [Ref(number) for number in range(len(inputs))]
         node = Node(flat.name, flat.function, flat.eager, args, {}, results)
+        node.contiguous = 0 not in orders or inputs[0].is_contiguous()
         program = _programs.put(key, Program(Graph(templates, [node], results, orders), device))
     return program(inputs, seed)
 

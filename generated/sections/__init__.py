@@ -24,6 +24,13 @@ from . import attention
 from . import losses
 from . import embeddings
 from . import random
+from . import linear_algebra
+from . import distances
+from . import fourier_transforms
+from . import special_functions
+from . import orthogonal_polynomials
+from . import searches_and_histograms
+from . import loss_scaling
 
 OPS: list[_rt.Op] = []
 OPS += activations.OPS
@@ -47,3 +54,10 @@ OPS += attention.OPS
 OPS += losses.OPS
 OPS += embeddings.OPS
 OPS += random.OPS
+OPS += linear_algebra.OPS
+OPS += distances.OPS
+OPS += fourier_transforms.OPS
+OPS += special_functions.OPS
+OPS += orthogonal_polynomials.OPS
+OPS += searches_and_histograms.OPS
+OPS += loss_scaling.OPS

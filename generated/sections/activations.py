@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::elu [881218c775]
+# --- aten::elu [39d7b79f59]
 def infer_elu(
     self: rt.Tensor, alpha: rt.Scalar, scale: rt.Scalar, input_scale: rt.Scalar
 ) -> rt.Spec:
@@ -48,6 +48,28 @@ def derive_elu(
     return {"self": lambda: ops.elu_backward(grad, alpha, scale, input_scale, False, self)}
 
 
+def onnx_elu(
+    op: Any,
+    result: Any,
+    self: rt.Tensor,
+    alpha: rt.Scalar,
+    scale: rt.Scalar,
+    input_scale: rt.Scalar,
+) -> Any:
+    return (
+        op.Elu(self, alpha=alpha)
+        if scale == input_scale == 1
+        else (
+            op.Mul(
+                op.Where(op.Greater(self, 0), self, op.Elu(op.Mul(self, input_scale), alpha=alpha)),
+                scale,
+            )
+            if input_scale > 0
+            else None
+        )
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor",
@@ -55,6 +77,7 @@ OPS.append(
         lower=lower_elu,
         dynamic=pad_elu,
         derive=derive_elu,
+        onnx=onnx_elu,
         variants=["inplace", "out"],
     )
 )
@@ -119,30 +142,40 @@ OPS.append(
 )
 
 
-# --- aten::selu [dc875d1e37]
+# --- aten::selu [c0f2bf282e]
 def compose_selu(ops: rt.Namespace, self: rt.Tensor) -> Any:
     return ops.elu(self, 1.6732632423543772, 1.0507009873554805)
+
+
+def onnx_selu(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Selu(self)
 
 
 OPS.append(
     rt.Op(
         "aten::selu(Tensor self) -> Tensor",
         compose=compose_selu,
+        onnx=onnx_selu,
         variants=["inplace"],
     )
 )
 
 
-# --- aten::celu [5c1505ea94]
+# --- aten::celu [f8c1bfd5e8]
 def compose_celu(ops: rt.Namespace, self: rt.Tensor, alpha: rt.Scalar) -> Any:
     rt.require(alpha != 0, "alpha cannot be 0")
     return ops.elu(self, alpha, 1, 1 / alpha)
+
+
+def onnx_celu(op: Any, result: Any, self: rt.Tensor, alpha: rt.Scalar) -> Any:
+    return op.Celu(self, alpha=alpha) if alpha > 0 else None
 
 
 OPS.append(
     rt.Op(
         "aten::celu(Tensor self, Scalar alpha=1.0) -> Tensor",
         compose=compose_celu,
+        onnx=onnx_celu,
         variants=["inplace"],
     )
 )
@@ -162,7 +195,7 @@ OPS.append(
 )
 
 
-# --- aten::log_sigmoid_forward [b1750f5ee8]
+# --- aten::log_sigmoid_forward [56f556566a]
 def infer_log_sigmoid_forward(self: rt.Tensor) -> Any:
     return rt.specs((self.shape, self.shape), rules.float_only(self))
 
@@ -182,6 +215,10 @@ def derive_log_sigmoid_forward(grad: Any, result: Any, self: rt.Tensor) -> dict[
     return {"self": lambda: ops.log_sigmoid_backward(grad[0], self, result[1])}
 
 
+def onnx_log_sigmoid_forward(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return (op.Neg(op.Softplus(op.Neg(self))), op.Exp(op.Neg(op.Abs(self))))
+
+
 OPS.append(
     rt.Op(
         "aten::log_sigmoid_forward(Tensor self) -> (Tensor output, Tensor buffer)",
@@ -189,6 +226,7 @@ OPS.append(
         lower=lower_log_sigmoid_forward,
         dynamic=pad_log_sigmoid_forward,
         derive=derive_log_sigmoid_forward,
+        onnx=onnx_log_sigmoid_forward,
         variants=["out"],
     )
 )
@@ -228,7 +266,7 @@ OPS.append(
 )
 
 
-# --- aten::relu [736cb985b4]
+# --- aten::relu [477b664f97]
 def infer_relu(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -247,6 +285,10 @@ def derive_relu(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
     return {"self": lambda: ops.threshold_backward(grad, result, 0)}
 
 
+def onnx_relu(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Relu(self)
+
+
 OPS.append(
     rt.Op(
         "aten::relu(Tensor self) -> Tensor",
@@ -254,13 +296,14 @@ OPS.append(
         lower=lower_relu,
         dynamic=pad_relu,
         derive=derive_relu,
+        onnx=onnx_relu,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::threshold [97bbca2b28]
+# --- aten::threshold [bc6b6c1ae4]
 def infer_threshold(self: rt.Tensor, threshold: rt.Scalar, value: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -277,12 +320,19 @@ def pad_threshold(result: Any, self: rt.Tensor, threshold: rt.Scalar, value: rt.
     return [self, threshold, value]
 
 
+def onnx_threshold(
+    op: Any, result: Any, self: rt.Tensor, threshold: rt.Scalar, value: rt.Scalar
+) -> Any:
+    return op.Where(op.LessOrEqual(self, threshold), value, self)
+
+
 OPS.append(
     rt.Op(
         "aten::threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor",
         infer=infer_threshold,
         lower=lower_threshold,
         dynamic=pad_threshold,
+        onnx=onnx_threshold,
         variants=["inplace", "out"],
     )
 )
@@ -320,7 +370,7 @@ OPS.append(
 )
 
 
-# --- aten::leaky_relu [d45d544133]
+# --- aten::leaky_relu [59c1d5bb5b]
 def infer_leaky_relu(self: rt.Tensor, negative_slope: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -335,12 +385,17 @@ def pad_leaky_relu(result: Any, self: rt.Tensor, negative_slope: rt.Scalar) -> A
     return [self, negative_slope]
 
 
+def onnx_leaky_relu(op: Any, result: Any, self: rt.Tensor, negative_slope: rt.Scalar) -> Any:
+    return op.LeakyRelu(self, alpha=negative_slope)
+
+
 OPS.append(
     rt.Op(
         "aten::leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor",
         infer=infer_leaky_relu,
         lower=lower_leaky_relu,
         dynamic=pad_leaky_relu,
+        onnx=onnx_leaky_relu,
         variants=["inplace", "out"],
     )
 )
@@ -390,7 +445,7 @@ OPS.append(
 )
 
 
-# --- aten::hardtanh [cbf3cb2721]
+# --- aten::hardtanh [2ba60acd32]
 def infer_hardtanh(self: rt.Tensor, min_val: rt.Scalar, max_val: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -413,6 +468,12 @@ def derive_hardtanh(
     return {"self": lambda: ops.hardtanh_backward(grad, self, min_val, max_val)}
 
 
+def onnx_hardtanh(
+    op: Any, result: Any, self: rt.Tensor, min_val: rt.Scalar, max_val: rt.Scalar
+) -> Any:
+    return op.Clip(self, min_val, max_val)
+
+
 OPS.append(
     rt.Op(
         "aten::hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
@@ -420,6 +481,7 @@ OPS.append(
         lower=lower_hardtanh,
         dynamic=pad_hardtanh,
         derive=derive_hardtanh,
+        onnx=onnx_hardtanh,
         variants=["inplace", "out"],
     )
 )
@@ -457,7 +519,7 @@ OPS.append(
 )
 
 
-# --- aten::hardsigmoid [0eb95f5446]
+# --- aten::hardsigmoid [49bd170269]
 def infer_hardsigmoid(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -476,6 +538,10 @@ def derive_hardsigmoid(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any
     return {"self": lambda: ops.hardsigmoid_backward(grad, self)}
 
 
+def onnx_hardsigmoid(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.HardSigmoid(self, alpha=1 / 6, beta=0.5)
+
+
 OPS.append(
     rt.Op(
         "aten::hardsigmoid(Tensor self) -> Tensor",
@@ -483,6 +549,7 @@ OPS.append(
         lower=lower_hardsigmoid,
         dynamic=pad_hardsigmoid,
         derive=derive_hardsigmoid,
+        onnx=onnx_hardsigmoid,
         variants=["inplace", "out"],
     )
 )
@@ -516,7 +583,7 @@ OPS.append(
 )
 
 
-# --- aten::hardswish [b4e1a6b428]
+# --- aten::hardswish [af8e96e711]
 def infer_hardswish(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -535,6 +602,10 @@ def derive_hardswish(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
     return {"self": lambda: ops.hardswish_backward(grad, self)}
 
 
+def onnx_hardswish(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.HardSwish(self)
+
+
 OPS.append(
     rt.Op(
         "aten::hardswish(Tensor self) -> Tensor",
@@ -542,6 +613,7 @@ OPS.append(
         lower=lower_hardswish,
         dynamic=pad_hardswish,
         derive=derive_hardswish,
+        onnx=onnx_hardswish,
         variants=["inplace", "out"],
     )
 )
@@ -576,7 +648,7 @@ OPS.append(
 )
 
 
-# --- aten::hardshrink [6a1044f5ba]
+# --- aten::hardshrink [96e1c92e03]
 def infer_hardshrink(self: rt.Tensor, lambd: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -591,12 +663,17 @@ def pad_hardshrink(result: Any, self: rt.Tensor, lambd: rt.Scalar) -> Any:
     return [self, lambd]
 
 
+def onnx_hardshrink(op: Any, result: Any, self: rt.Tensor, lambd: rt.Scalar) -> Any:
+    return op.Where(op.LessOrEqual(op.Abs(self), lambd), 0, self)
+
+
 OPS.append(
     rt.Op(
         "aten::hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
         infer=infer_hardshrink,
         lower=lower_hardshrink,
         dynamic=pad_hardshrink,
+        onnx=onnx_hardshrink,
         variants=["out"],
     )
 )
@@ -632,7 +709,7 @@ OPS.append(
 )
 
 
-# --- aten::softshrink [e26e39fb79]
+# --- aten::softshrink [cca53264e0]
 def infer_softshrink(self: rt.Tensor, lambd: rt.Scalar) -> rt.Spec:
     rt.require(lambd >= 0, "lambd cannot be negative")
     return rt.spec(rules.broadcast(self), rules.float_only(self))
@@ -648,12 +725,19 @@ def pad_softshrink(result: Any, self: rt.Tensor, lambd: rt.Scalar) -> Any:
     return [self, lambd]
 
 
+def onnx_softshrink(op: Any, result: Any, self: rt.Tensor, lambd: rt.Scalar) -> Any:
+    return op.Where(
+        op.LessOrEqual(op.Abs(self), lambd), 0, op.Sub(self, op.Mul(op.Sign(self), lambd))
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::softshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
         infer=infer_softshrink,
         lower=lower_softshrink,
         dynamic=pad_softshrink,
+        onnx=onnx_softshrink,
         variants=["out"],
     )
 )
@@ -674,7 +758,7 @@ OPS.append(
 )
 
 
-# --- aten::softplus [830a57172d]
+# --- aten::softplus [d247fec31a]
 def infer_softplus(self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -699,6 +783,20 @@ def derive_softplus(
     return {"self": lambda: ops.softplus_backward(grad, self, beta, threshold)}
 
 
+def onnx_softplus(
+    op: Any, result: Any, self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar
+) -> Any:
+    return (
+        op.Where(
+            op.Greater(op.Mul(self, beta), threshold),
+            self,
+            op.Div(op.Softplus(op.Mul(self, beta)), beta),
+        )
+        if beta != 1 or threshold < 20
+        else op.Softplus(self)
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor",
@@ -706,6 +804,7 @@ OPS.append(
         lower=lower_softplus,
         dynamic=pad_softplus,
         derive=derive_softplus,
+        onnx=onnx_softplus,
         variants=["out"],
     )
 )
@@ -746,7 +845,7 @@ OPS.append(
 )
 
 
-# --- aten::sigmoid [c15f32b532]
+# --- aten::sigmoid [d28fa86925]
 def infer_sigmoid(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -761,12 +860,17 @@ def pad_sigmoid(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_sigmoid(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Sigmoid(self)
+
+
 OPS.append(
     rt.Op(
         "aten::sigmoid(Tensor self) -> Tensor",
         infer=infer_sigmoid,
         lower=lower_sigmoid,
         dynamic=pad_sigmoid,
+        onnx=onnx_sigmoid,
         variants=["inplace", "out"],
     )
 )
@@ -798,7 +902,7 @@ OPS.append(
 )
 
 
-# --- aten::tanh [9e93b565f6]
+# --- aten::tanh [679d5df82e]
 def infer_tanh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -813,12 +917,17 @@ def pad_tanh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_tanh(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Tanh(self)
+
+
 OPS.append(
     rt.Op(
         "aten::tanh(Tensor self) -> Tensor",
         infer=infer_tanh,
         lower=lower_tanh,
         dynamic=pad_tanh,
+        onnx=onnx_tanh,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
@@ -851,7 +960,7 @@ OPS.append(
 )
 
 
-# --- aten::silu [a12877d7a9]
+# --- aten::silu [81ea76a0f8]
 def infer_silu(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.inexact_only(self))
 
@@ -870,6 +979,10 @@ def derive_silu(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
     return {"self": lambda: ops.silu_backward(grad, self)}
 
 
+def onnx_silu(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Mul(self, op.Sigmoid(self))
+
+
 OPS.append(
     rt.Op(
         "aten::silu(Tensor self) -> Tensor",
@@ -877,6 +990,7 @@ OPS.append(
         lower=lower_silu,
         dynamic=pad_silu,
         derive=derive_silu,
+        onnx=onnx_silu,
         variants=["inplace", "out"],
     )
 )
@@ -909,7 +1023,7 @@ OPS.append(
 )
 
 
-# --- aten::mish [149236c345]
+# --- aten::mish [251041a9b7]
 def infer_mish(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -928,6 +1042,10 @@ def derive_mish(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
     return {"self": lambda: ops.mish_backward(grad, self)}
 
 
+def onnx_mish(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Mish(self)
+
+
 OPS.append(
     rt.Op(
         "aten::mish(Tensor self) -> Tensor",
@@ -935,6 +1053,7 @@ OPS.append(
         lower=lower_mish,
         dynamic=pad_mish,
         derive=derive_mish,
+        onnx=onnx_mish,
         variants=["inplace", "out"],
     )
 )
@@ -967,7 +1086,7 @@ OPS.append(
 )
 
 
-# --- aten::gelu [28c78ddb60]
+# --- aten::gelu [15628d825c]
 def infer_gelu(self: rt.Tensor, approximate: str) -> rt.Spec:
     rules.one_of(approximate, "none", "tanh")
     return rt.spec(rules.broadcast(self), rules.float_only(self))
@@ -987,6 +1106,10 @@ def derive_gelu(grad: Any, result: Any, self: rt.Tensor, approximate: str) -> di
     return {"self": lambda: ops.gelu_backward(grad, self, approximate=approximate)}
 
 
+def onnx_gelu(op: Any, result: Any, self: rt.Tensor, approximate: str) -> Any:
+    return op.Gelu(self, approximate=approximate)
+
+
 OPS.append(
     rt.Op(
         "aten::gelu(Tensor self, *, str approximate='none') -> Tensor",
@@ -994,6 +1117,7 @@ OPS.append(
         lower=lower_gelu,
         dynamic=pad_gelu,
         derive=derive_gelu,
+        onnx=onnx_gelu,
         variants=["inplace", "out"],
     )
 )
@@ -1030,7 +1154,7 @@ OPS.append(
 )
 
 
-# --- aten::_prelu_kernel [cadb125211]
+# --- aten::_prelu_kernel [b1f6e22c9a]
 def infer__prelu_kernel(self: rt.Tensor, weight: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, weight), rules.float_only(self, weight))
 
@@ -1045,12 +1169,17 @@ def pad__prelu_kernel(result: Any, self: rt.Tensor, weight: rt.Tensor) -> Any:
     return [self, weight]
 
 
+def onnx__prelu_kernel(op: Any, result: Any, self: rt.Tensor, weight: rt.Tensor) -> Any:
+    return op.Where(op.Greater(self, 0), self, op.Mul(self, weight))
+
+
 OPS.append(
     rt.Op(
         "aten::_prelu_kernel(Tensor self, Tensor weight) -> Tensor",
         infer=infer__prelu_kernel,
         lower=lower__prelu_kernel,
         dynamic=pad__prelu_kernel,
+        onnx=onnx__prelu_kernel,
         variants=["out"],
     )
 )
@@ -1095,7 +1224,7 @@ OPS.append(
 )
 
 
-# --- aten::glu [2503d108a5]
+# --- aten::glu [a4ddba3338]
 def compose_glu(ops: rt.Namespace, self: rt.Tensor, dim: int) -> Any:
     result = rt.Outcome(rules.float_only(self))
     self = rules.cast(self, to=rules.opmath(result.dtype))
@@ -1103,16 +1232,28 @@ def compose_glu(ops: rt.Namespace, self: rt.Tensor, dim: int) -> Any:
     return rt.converted(ops.mul(halves[0], ops.sigmoid(halves[1])), result)
 
 
+def onnx_glu(op: Any, result: Any, self: rt.Tensor, dim: int) -> Any:
+    return (
+        op.Mul(
+            op.Split(self, axis=dim, num_outputs=2)[0],
+            op.Sigmoid(op.Split(self, axis=dim, num_outputs=2)[1]),
+        )
+        if not rules.is_size(self.size, 0)
+        else None
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::glu(Tensor self, int dim=-1) -> Tensor",
         compose=compose_glu,
+        onnx=onnx_glu,
         variants=["out"],
     )
 )
 
 
-# --- aten::_softmax [bbcb46de06]
+# --- aten::_softmax [0b3e11818e]
 def infer__softmax(self: rt.Tensor, dim: int, half_to_float: bool) -> rt.Spec:
     return rt.spec(self.shape, jnp.float32 if half_to_float else rules.supported(self, "float"))
 
@@ -1128,12 +1269,17 @@ def pad__softmax(result: Any, self: rt.Tensor, dim: int, half_to_float: bool) ->
     return [self, dim, half_to_float]
 
 
+def onnx__softmax(op: Any, result: Any, self: rt.Tensor, dim: int, half_to_float: bool) -> Any:
+    return op.Softmax(self, axis=dim) if self.ndim else None
+
+
 OPS.append(
     rt.Op(
         "aten::_softmax(Tensor self, int dim, bool half_to_float) -> Tensor",
         infer=infer__softmax,
         lower=lower__softmax,
         dynamic=pad__softmax,
+        onnx=onnx__softmax,
         variants=["out"],
     )
 )
@@ -1167,7 +1313,7 @@ OPS.append(
 )
 
 
-# --- aten::_log_softmax [00cd29a0d7]
+# --- aten::_log_softmax [d4a69ab09b]
 def infer__log_softmax(self: rt.Tensor, dim: int, half_to_float: bool) -> rt.Spec:
     return rt.spec(self.shape, jnp.float32 if half_to_float else rules.supported(self, "float"))
 
@@ -1183,43 +1329,62 @@ def pad__log_softmax(result: Any, self: rt.Tensor, dim: int, half_to_float: bool
     return [self, dim, half_to_float]
 
 
+def onnx__log_softmax(op: Any, result: Any, self: rt.Tensor, dim: int, half_to_float: bool) -> Any:
+    return op.LogSoftmax(self, axis=dim) if self.ndim and result.dtype != jnp.float64 else None
+
+
 OPS.append(
     rt.Op(
         "aten::_log_softmax(Tensor self, int dim, bool half_to_float) -> Tensor",
         infer=infer__log_softmax,
         lower=lower__log_softmax,
         dynamic=pad__log_softmax,
+        onnx=onnx__log_softmax,
         variants=["out"],
     )
 )
 
 
-# --- aten::softmax.int [361eee7743]
+# --- aten::softmax.int [60497160a5]
 def compose_softmax_int(
     ops: rt.Namespace, self: rt.Tensor, dim: int, dtype: rt.DType | None
 ) -> Any:
     return ops._softmax(rules.cast(self, to=rules.given_or(dtype, self)), dim, False)
 
 
+def onnx_softmax_int(
+    op: Any, result: Any, self: rt.Tensor, dim: int, dtype: rt.DType | None
+) -> Any:
+    return op.Softmax(self, axis=dim) if self.ndim else None
+
+
 OPS.append(
     rt.Op(
         "aten::softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
         compose=compose_softmax_int,
+        onnx=onnx_softmax_int,
     )
 )
 
 
-# --- aten::log_softmax.int [ac409da281]
+# --- aten::log_softmax.int [4a3e3d71b4]
 def compose_log_softmax_int(
     ops: rt.Namespace, self: rt.Tensor, dim: int, dtype: rt.DType | None
 ) -> Any:
     return ops._log_softmax(rules.cast(self, to=rules.given_or(dtype, self)), dim, False)
 
 
+def onnx_log_softmax_int(
+    op: Any, result: Any, self: rt.Tensor, dim: int, dtype: rt.DType | None
+) -> Any:
+    return op.LogSoftmax(self, axis=dim) if self.ndim and result.dtype != jnp.float64 else None
+
+
 OPS.append(
     rt.Op(
         "aten::log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
         compose=compose_log_softmax_int,
+        onnx=onnx_log_softmax_int,
     )
 )
 

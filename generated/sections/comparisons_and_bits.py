@@ -11,7 +11,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::eq.Tensor [45b1819196]
+# --- aten::eq.Tensor [c745601ac0]
 def infer_eq_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -26,18 +26,23 @@ def pad_eq_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_eq_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Equal(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::eq.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_eq_tensor,
         lower=lower_eq_tensor,
         dynamic=pad_eq_tensor,
+        onnx=onnx_eq_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::eq.Scalar [ccf8d3d604]
+# --- aten::eq.Scalar [569f095026]
 def infer_eq_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -52,18 +57,23 @@ def pad_eq_scalar(result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
     return [self, other]
 
 
+def onnx_eq_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.Equal(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::eq.Scalar(Tensor self, Scalar other) -> Tensor",
         infer=infer_eq_scalar,
         lower=lower_eq_scalar,
         dynamic=pad_eq_scalar,
+        onnx=onnx_eq_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ne.Tensor [9d27ea90d4]
+# --- aten::ne.Tensor [bc67cf85dc]
 def infer_ne_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -78,18 +88,23 @@ def pad_ne_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_ne_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Not(op.Equal(self, other))
+
+
 OPS.append(
     rt.Op(
         "aten::ne.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_ne_tensor,
         lower=lower_ne_tensor,
         dynamic=pad_ne_tensor,
+        onnx=onnx_ne_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ne.Scalar [bfb104f209]
+# --- aten::ne.Scalar [1b49856213]
 def infer_ne_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -104,18 +119,23 @@ def pad_ne_scalar(result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
     return [self, other]
 
 
+def onnx_ne_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.Not(op.Equal(self, other))
+
+
 OPS.append(
     rt.Op(
         "aten::ne.Scalar(Tensor self, Scalar other) -> Tensor",
         infer=infer_ne_scalar,
         lower=lower_ne_scalar,
         dynamic=pad_ne_scalar,
+        onnx=onnx_ne_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::lt.Tensor [0381b12ed1]
+# --- aten::lt.Tensor [275bbad6a9]
 def infer_lt_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -134,18 +154,23 @@ def pad_lt_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_lt_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Less(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::lt.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_lt_tensor,
         lower=lower_lt_tensor,
         dynamic=pad_lt_tensor,
+        onnx=onnx_lt_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::lt.Scalar [7e7d77c04b]
+# --- aten::lt.Scalar [f069f0e9e4]
 def infer_lt_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -164,18 +189,23 @@ def pad_lt_scalar(result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
     return [self, other]
 
 
+def onnx_lt_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.Less(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::lt.Scalar(Tensor self, Scalar other) -> Tensor",
         infer=infer_lt_scalar,
         lower=lower_lt_scalar,
         dynamic=pad_lt_scalar,
+        onnx=onnx_lt_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::le.Tensor [33b95c06de]
+# --- aten::le.Tensor [6cacd2ffdc]
 def infer_le_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -194,18 +224,23 @@ def pad_le_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_le_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.LessOrEqual(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::le.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_le_tensor,
         lower=lower_le_tensor,
         dynamic=pad_le_tensor,
+        onnx=onnx_le_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::le.Scalar [a90c49306d]
+# --- aten::le.Scalar [a8e3090761]
 def infer_le_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -224,18 +259,23 @@ def pad_le_scalar(result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
     return [self, other]
 
 
+def onnx_le_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.LessOrEqual(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::le.Scalar(Tensor self, Scalar other) -> Tensor",
         infer=infer_le_scalar,
         lower=lower_le_scalar,
         dynamic=pad_le_scalar,
+        onnx=onnx_le_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::gt.Tensor [77a3a5051d]
+# --- aten::gt.Tensor [41b3ac005d]
 def infer_gt_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -254,18 +294,23 @@ def pad_gt_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_gt_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Greater(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::gt.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_gt_tensor,
         lower=lower_gt_tensor,
         dynamic=pad_gt_tensor,
+        onnx=onnx_gt_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::gt.Scalar [b89f12d4ef]
+# --- aten::gt.Scalar [e4daa15889]
 def infer_gt_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -284,18 +329,23 @@ def pad_gt_scalar(result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
     return [self, other]
 
 
+def onnx_gt_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.Greater(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::gt.Scalar(Tensor self, Scalar other) -> Tensor",
         infer=infer_gt_scalar,
         lower=lower_gt_scalar,
         dynamic=pad_gt_scalar,
+        onnx=onnx_gt_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ge.Tensor [646fad0f19]
+# --- aten::ge.Tensor [ca8005a79a]
 def infer_ge_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -314,18 +364,23 @@ def pad_ge_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_ge_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.GreaterOrEqual(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::ge.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_ge_tensor,
         lower=lower_ge_tensor,
         dynamic=pad_ge_tensor,
+        onnx=onnx_ge_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ge.Scalar [6127cafc9b]
+# --- aten::ge.Scalar [05481677ef]
 def infer_ge_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -344,18 +399,23 @@ def pad_ge_scalar(result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
     return [self, other]
 
 
+def onnx_ge_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.GreaterOrEqual(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::ge.Scalar(Tensor self, Scalar other) -> Tensor",
         infer=infer_ge_scalar,
         lower=lower_ge_scalar,
         dynamic=pad_ge_scalar,
+        onnx=onnx_ge_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::isnan [b10dd7e6b8]
+# --- aten::isnan [5f77155dd7]
 def infer_isnan(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), jnp.bool_)
 
@@ -370,18 +430,23 @@ def pad_isnan(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_isnan(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.IsNaN(self)
+
+
 OPS.append(
     rt.Op(
         "aten::isnan(Tensor self) -> Tensor",
         infer=infer_isnan,
         lower=lower_isnan,
         dynamic=pad_isnan,
+        onnx=onnx_isnan,
         preserves_zero=True,
     )
 )
 
 
-# --- aten::isinf [644253b784]
+# --- aten::isinf [a88bb92b5a]
 def infer_isinf(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), jnp.bool_)
 
@@ -396,18 +461,23 @@ def pad_isinf(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_isinf(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.IsInf(self)
+
+
 OPS.append(
     rt.Op(
         "aten::isinf(Tensor self) -> Tensor",
         infer=infer_isinf,
         lower=lower_isinf,
         dynamic=pad_isinf,
+        onnx=onnx_isinf,
         preserves_zero=True,
     )
 )
 
 
-# --- aten::isposinf [d2f7e1f868]
+# --- aten::isposinf [0393fbc443]
 def infer_isposinf(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
@@ -425,19 +495,24 @@ def pad_isposinf(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_isposinf(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.IsInf(self, detect_negative=0)
+
+
 OPS.append(
     rt.Op(
         "aten::isposinf(Tensor self) -> Tensor",
         infer=infer_isposinf,
         lower=lower_isposinf,
         dynamic=pad_isposinf,
+        onnx=onnx_isposinf,
         variants=["out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::isneginf [268d59fca2]
+# --- aten::isneginf [bf03ca20ee]
 def infer_isneginf(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
@@ -455,12 +530,17 @@ def pad_isneginf(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_isneginf(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.IsInf(self, detect_positive=0)
+
+
 OPS.append(
     rt.Op(
         "aten::isneginf(Tensor self) -> Tensor",
         infer=infer_isneginf,
         lower=lower_isneginf,
         dynamic=pad_isneginf,
+        onnx=onnx_isneginf,
         variants=["out"],
         preserves_zero=True,
     )
@@ -497,7 +577,7 @@ OPS.append(
 )
 
 
-# --- aten::logical_not [600448822e]
+# --- aten::logical_not [51b6a57714]
 def infer_logical_not(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), jnp.bool_)
 
@@ -512,18 +592,23 @@ def pad_logical_not(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_logical_not(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Not(self)
+
+
 OPS.append(
     rt.Op(
         "aten::logical_not(Tensor self) -> Tensor",
         infer=infer_logical_not,
         lower=lower_logical_not,
         dynamic=pad_logical_not,
+        onnx=onnx_logical_not,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::logical_and [79b540818c]
+# --- aten::logical_and [47229268f2]
 def infer_logical_and(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -538,18 +623,23 @@ def pad_logical_and(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_logical_and(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.And(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::logical_and(Tensor self, Tensor other) -> Tensor",
         infer=infer_logical_and,
         lower=lower_logical_and,
         dynamic=pad_logical_and,
+        onnx=onnx_logical_and,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::logical_or [e75e3ee839]
+# --- aten::logical_or [fcc46964c2]
 def infer_logical_or(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -564,18 +654,23 @@ def pad_logical_or(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_logical_or(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Or(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::logical_or(Tensor self, Tensor other) -> Tensor",
         infer=infer_logical_or,
         lower=lower_logical_or,
         dynamic=pad_logical_or,
+        onnx=onnx_logical_or,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::logical_xor [e36252f4f9]
+# --- aten::logical_xor [9a01b4b9ad]
 def infer_logical_xor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -590,18 +685,23 @@ def pad_logical_xor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_logical_xor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Xor(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::logical_xor(Tensor self, Tensor other) -> Tensor",
         infer=infer_logical_xor,
         lower=lower_logical_xor,
         dynamic=pad_logical_xor,
+        onnx=onnx_logical_xor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_not [2a49abb99c]
+# --- aten::bitwise_not [76fdf3869c]
 def infer_bitwise_not(self: rt.Tensor) -> rt.Spec:
     rt.require(rules.supported(self, "bool int"), 'expected supported(self, "bool int")')
     return rt.spec(rules.broadcast(self), rules.promoted(self))
@@ -617,18 +717,23 @@ def pad_bitwise_not(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_bitwise_not(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Not(self) if rules.is_bool(result) else op.BitwiseNot(self)
+
+
 OPS.append(
     rt.Op(
         "aten::bitwise_not(Tensor self) -> Tensor",
         infer=infer_bitwise_not,
         lower=lower_bitwise_not,
         dynamic=pad_bitwise_not,
+        onnx=onnx_bitwise_not,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_and.Tensor [b89148902f]
+# --- aten::bitwise_and.Tensor [2bf648d853]
 def infer_bitwise_and_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -647,32 +752,42 @@ def pad_bitwise_and_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> An
     return [self, other]
 
 
+def onnx_bitwise_and_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.And(self, other) if rules.is_bool(result) else op.BitwiseAnd(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::bitwise_and.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_bitwise_and_tensor,
         lower=lower_bitwise_and_tensor,
         dynamic=pad_bitwise_and_tensor,
+        onnx=onnx_bitwise_and_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_and.Scalar [62e5acc8ce]
+# --- aten::bitwise_and.Scalar [fc5549f5eb]
 def compose_bitwise_and_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
     return ops.bitwise_and.Tensor(self, other)
+
+
+def onnx_bitwise_and_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.And(self, other) if rules.is_bool(result) else op.BitwiseAnd(self, other)
 
 
 OPS.append(
     rt.Op(
         "aten::bitwise_and.Scalar(Tensor self, Scalar other) -> Tensor",
         compose=compose_bitwise_and_scalar,
+        onnx=onnx_bitwise_and_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_and.Scalar_Tensor [0c04b96bd3]
+# --- aten::bitwise_and.Scalar_Tensor [f3da9c5309]
 def infer_bitwise_and_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -691,18 +806,23 @@ def pad_bitwise_and_scalar_tensor(result: Any, self: rt.Scalar, other: rt.Tensor
     return [self, other]
 
 
+def onnx_bitwise_and_scalar_tensor(op: Any, result: Any, self: rt.Scalar, other: rt.Tensor) -> Any:
+    return op.And(self, other) if rules.is_bool(result) else op.BitwiseAnd(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::bitwise_and.Scalar_Tensor(Scalar self, Tensor other) -> Tensor",
         infer=infer_bitwise_and_scalar_tensor,
         lower=lower_bitwise_and_scalar_tensor,
         dynamic=pad_bitwise_and_scalar_tensor,
+        onnx=onnx_bitwise_and_scalar_tensor,
         variants=["out"],
     )
 )
 
 
-# --- aten::bitwise_or.Tensor [a6e8340b1a]
+# --- aten::bitwise_or.Tensor [39f4b6d8da]
 def infer_bitwise_or_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -721,32 +841,42 @@ def pad_bitwise_or_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any
     return [self, other]
 
 
+def onnx_bitwise_or_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Or(self, other) if rules.is_bool(result) else op.BitwiseOr(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::bitwise_or.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_bitwise_or_tensor,
         lower=lower_bitwise_or_tensor,
         dynamic=pad_bitwise_or_tensor,
+        onnx=onnx_bitwise_or_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_or.Scalar [7ff100e40d]
+# --- aten::bitwise_or.Scalar [38fd6a661d]
 def compose_bitwise_or_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
     return ops.bitwise_or.Tensor(self, other)
+
+
+def onnx_bitwise_or_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.Or(self, other) if rules.is_bool(result) else op.BitwiseOr(self, other)
 
 
 OPS.append(
     rt.Op(
         "aten::bitwise_or.Scalar(Tensor self, Scalar other) -> Tensor",
         compose=compose_bitwise_or_scalar,
+        onnx=onnx_bitwise_or_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_or.Scalar_Tensor [ef134aa468]
+# --- aten::bitwise_or.Scalar_Tensor [b756d7dc08]
 def infer_bitwise_or_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -765,18 +895,23 @@ def pad_bitwise_or_scalar_tensor(result: Any, self: rt.Scalar, other: rt.Tensor)
     return [self, other]
 
 
+def onnx_bitwise_or_scalar_tensor(op: Any, result: Any, self: rt.Scalar, other: rt.Tensor) -> Any:
+    return op.Or(self, other) if rules.is_bool(result) else op.BitwiseOr(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::bitwise_or.Scalar_Tensor(Scalar self, Tensor other) -> Tensor",
         infer=infer_bitwise_or_scalar_tensor,
         lower=lower_bitwise_or_scalar_tensor,
         dynamic=pad_bitwise_or_scalar_tensor,
+        onnx=onnx_bitwise_or_scalar_tensor,
         variants=["out"],
     )
 )
 
 
-# --- aten::bitwise_xor.Tensor [41dd02f9fa]
+# --- aten::bitwise_xor.Tensor [0fad6b0c1b]
 def infer_bitwise_xor_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -795,32 +930,42 @@ def pad_bitwise_xor_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> An
     return [self, other]
 
 
+def onnx_bitwise_xor_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Xor(self, other) if rules.is_bool(result) else op.BitwiseXor(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::bitwise_xor.Tensor(Tensor self, Tensor other) -> Tensor",
         infer=infer_bitwise_xor_tensor,
         lower=lower_bitwise_xor_tensor,
         dynamic=pad_bitwise_xor_tensor,
+        onnx=onnx_bitwise_xor_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_xor.Scalar [09bed48a4b]
+# --- aten::bitwise_xor.Scalar [eae1e4c655]
 def compose_bitwise_xor_scalar(ops: rt.Namespace, self: rt.Tensor, other: rt.Scalar) -> Any:
     return ops.bitwise_xor.Tensor(self, other)
+
+
+def onnx_bitwise_xor_scalar(op: Any, result: Any, self: rt.Tensor, other: rt.Scalar) -> Any:
+    return op.Xor(self, other) if rules.is_bool(result) else op.BitwiseXor(self, other)
 
 
 OPS.append(
     rt.Op(
         "aten::bitwise_xor.Scalar(Tensor self, Scalar other) -> Tensor",
         compose=compose_bitwise_xor_scalar,
+        onnx=onnx_bitwise_xor_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_xor.Scalar_Tensor [f3954b9bac]
+# --- aten::bitwise_xor.Scalar_Tensor [dd8a723342]
 def infer_bitwise_xor_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -839,12 +984,17 @@ def pad_bitwise_xor_scalar_tensor(result: Any, self: rt.Scalar, other: rt.Tensor
     return [self, other]
 
 
+def onnx_bitwise_xor_scalar_tensor(op: Any, result: Any, self: rt.Scalar, other: rt.Tensor) -> Any:
+    return op.Xor(self, other) if rules.is_bool(result) else op.BitwiseXor(self, other)
+
+
 OPS.append(
     rt.Op(
         "aten::bitwise_xor.Scalar_Tensor(Scalar self, Tensor other) -> Tensor",
         infer=infer_bitwise_xor_scalar_tensor,
         lower=lower_bitwise_xor_scalar_tensor,
         dynamic=pad_bitwise_xor_scalar_tensor,
+        onnx=onnx_bitwise_xor_scalar_tensor,
         variants=["out"],
     )
 )

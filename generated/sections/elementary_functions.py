@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::acos [721304655b]
+# --- aten::acos [dd9715579f]
 def infer_acos(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -29,18 +29,23 @@ def pad_acos(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_acos(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Acos(self)
+
+
 OPS.append(
     rt.Op(
         "aten::acos(Tensor self) -> Tensor",
         infer=infer_acos,
         lower=lower_acos,
         dynamic=pad_acos,
+        onnx=onnx_acos,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::acosh [2e25f4f030]
+# --- aten::acosh [559c539417]
 def infer_acosh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -55,18 +60,23 @@ def pad_acosh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_acosh(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Acosh(self)
+
+
 OPS.append(
     rt.Op(
         "aten::acosh(Tensor self) -> Tensor",
         infer=infer_acosh,
         lower=lower_acosh,
         dynamic=pad_acosh,
+        onnx=onnx_acosh,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::asin [1e81fa62a5]
+# --- aten::asin [51ca9bdb1d]
 def infer_asin(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -81,19 +91,24 @@ def pad_asin(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_asin(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Asin(self)
+
+
 OPS.append(
     rt.Op(
         "aten::asin(Tensor self) -> Tensor",
         infer=infer_asin,
         lower=lower_asin,
         dynamic=pad_asin,
+        onnx=onnx_asin,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::asinh [f50e759d8b]
+# --- aten::asinh [ada674971c]
 def infer_asinh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -108,19 +123,24 @@ def pad_asinh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_asinh(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Asinh(self)
+
+
 OPS.append(
     rt.Op(
         "aten::asinh(Tensor self) -> Tensor",
         infer=infer_asinh,
         lower=lower_asinh,
         dynamic=pad_asinh,
+        onnx=onnx_asinh,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::atan [321c603a0b]
+# --- aten::atan [dad9094514]
 def infer_atan(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -135,19 +155,24 @@ def pad_atan(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_atan(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Atan(self)
+
+
 OPS.append(
     rt.Op(
         "aten::atan(Tensor self) -> Tensor",
         infer=infer_atan,
         lower=lower_atan,
         dynamic=pad_atan,
+        onnx=onnx_atan,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::atanh [5f49019797]
+# --- aten::atanh [8cd4f4504e]
 def infer_atanh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -162,12 +187,17 @@ def pad_atanh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_atanh(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Atanh(self)
+
+
 OPS.append(
     rt.Op(
         "aten::atanh(Tensor self) -> Tensor",
         infer=infer_atanh,
         lower=lower_atanh,
         dynamic=pad_atanh,
+        onnx=onnx_atanh,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
@@ -204,7 +234,7 @@ OPS.append(
 )
 
 
-# --- aten::cos [eaaacca6a7]
+# --- aten::cos [91503d0cf5]
 def infer_cos(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -219,18 +249,23 @@ def pad_cos(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_cos(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Cos(self)
+
+
 OPS.append(
     rt.Op(
         "aten::cos(Tensor self) -> Tensor",
         infer=infer_cos,
         lower=lower_cos,
         dynamic=pad_cos,
+        onnx=onnx_cos,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::cosh [1e6a45db76]
+# --- aten::cosh [07dc19f976]
 def infer_cosh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -245,18 +280,23 @@ def pad_cosh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_cosh(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Cosh(self)
+
+
 OPS.append(
     rt.Op(
         "aten::cosh(Tensor self) -> Tensor",
         infer=infer_cosh,
         lower=lower_cosh,
         dynamic=pad_cosh,
+        onnx=onnx_cosh,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::sin [06c3293e9d]
+# --- aten::sin [7f9729dc55]
 def infer_sin(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -271,19 +311,24 @@ def pad_sin(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_sin(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Sin(self)
+
+
 OPS.append(
     rt.Op(
         "aten::sin(Tensor self) -> Tensor",
         infer=infer_sin,
         lower=lower_sin,
         dynamic=pad_sin,
+        onnx=onnx_sin,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::sinh [87cae0dbbd]
+# --- aten::sinh [d085370b77]
 def infer_sinh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -298,19 +343,24 @@ def pad_sinh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_sinh(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Sinh(self)
+
+
 OPS.append(
     rt.Op(
         "aten::sinh(Tensor self) -> Tensor",
         infer=infer_sinh,
         lower=lower_sinh,
         dynamic=pad_sinh,
+        onnx=onnx_sinh,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::sinc [e2ca016924]
+# --- aten::sinc [adfe821b9d]
 def infer_sinc(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -325,18 +375,25 @@ def pad_sinc(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_sinc(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Where(
+        op.Equal(self, 0), 1, op.Div(op.Sin(op.Mul(self, math.pi)), op.Mul(self, math.pi))
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::sinc(Tensor self) -> Tensor",
         infer=infer_sinc,
         lower=lower_sinc,
         dynamic=pad_sinc,
+        onnx=onnx_sinc,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::tan [79ba20b6e6]
+# --- aten::tan [7c77ba9e00]
 def infer_tan(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -351,19 +408,24 @@ def pad_tan(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_tan(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Tan(self)
+
+
 OPS.append(
     rt.Op(
         "aten::tan(Tensor self) -> Tensor",
         infer=infer_tan,
         lower=lower_tan,
         dynamic=pad_tan,
+        onnx=onnx_tan,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::erf [024a010230]
+# --- aten::erf [27c283f411]
 def infer_erf(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -382,19 +444,24 @@ def pad_erf(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_erf(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Erf(self)
+
+
 OPS.append(
     rt.Op(
         "aten::erf(Tensor self) -> Tensor",
         infer=infer_erf,
         lower=lower_erf,
         dynamic=pad_erf,
+        onnx=onnx_erf,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::erfc [7110b84715]
+# --- aten::erfc [8898ac2df0]
 def infer_erfc(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -413,18 +480,23 @@ def pad_erfc(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_erfc(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Sub(1, op.Erf(self))
+
+
 OPS.append(
     rt.Op(
         "aten::erfc(Tensor self) -> Tensor",
         infer=infer_erfc,
         lower=lower_erfc,
         dynamic=pad_erfc,
+        onnx=onnx_erfc,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::exp [6d51a9eed6]
+# --- aten::exp [70605624ab]
 def infer_exp(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -439,18 +511,23 @@ def pad_exp(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_exp(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Exp(self)
+
+
 OPS.append(
     rt.Op(
         "aten::exp(Tensor self) -> Tensor",
         infer=infer_exp,
         lower=lower_exp,
         dynamic=pad_exp,
+        onnx=onnx_exp,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::exp2 [37f2169ae5]
+# --- aten::exp2 [3a0d31f287]
 def infer_exp2(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -465,18 +542,23 @@ def pad_exp2(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_exp2(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Pow(2, self)
+
+
 OPS.append(
     rt.Op(
         "aten::exp2(Tensor self) -> Tensor",
         infer=infer_exp2,
         lower=lower_exp2,
         dynamic=pad_exp2,
+        onnx=onnx_exp2,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::expm1 [401fbe068b]
+# --- aten::expm1 [0a0c7a2c13]
 def infer_expm1(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -491,19 +573,24 @@ def pad_expm1(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_expm1(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Mul(op.Tanh(op.Div(self, 2)), op.Add(op.Exp(self), 1))
+
+
 OPS.append(
     rt.Op(
         "aten::expm1(Tensor self) -> Tensor",
         infer=infer_expm1,
         lower=lower_expm1,
         dynamic=pad_expm1,
+        onnx=onnx_expm1,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::log [420310e3af]
+# --- aten::log [d42fb82800]
 def infer_log(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -518,18 +605,23 @@ def pad_log(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_log(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Log(self)
+
+
 OPS.append(
     rt.Op(
         "aten::log(Tensor self) -> Tensor",
         infer=infer_log,
         lower=lower_log,
         dynamic=pad_log,
+        onnx=onnx_log,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::log1p [b80da34965]
+# --- aten::log1p [228e755b99]
 def infer_log1p(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -544,19 +636,28 @@ def pad_log1p(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_log1p(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Where(
+        op.Or(op.Equal(op.Add(self, 1), 1), op.Equal(self, math.inf)),
+        self,
+        op.Mul(op.Log(op.Add(self, 1)), op.Div(self, op.Sub(op.Add(self, 1), 1))),
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::log1p(Tensor self) -> Tensor",
         infer=infer_log1p,
         lower=lower_log1p,
         dynamic=pad_log1p,
+        onnx=onnx_log1p,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::log2 [7122f553ca]
+# --- aten::log2 [524069e422]
 def infer_log2(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -575,6 +676,10 @@ def derive_log2(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
     return {"self": lambda: grad / jnp.conj(self * math.log(2))}
 
 
+def onnx_log2(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Div(op.Log(self), math.log(2))
+
+
 OPS.append(
     rt.Op(
         "aten::log2(Tensor self) -> Tensor",
@@ -582,12 +687,13 @@ OPS.append(
         lower=lower_log2,
         dynamic=pad_log2,
         derive=derive_log2,
+        onnx=onnx_log2,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::log10 [fac839e8e1]
+# --- aten::log10 [b281b352a5]
 def infer_log10(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -606,6 +712,10 @@ def derive_log10(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
     return {"self": lambda: grad / jnp.conj(self * math.log(10))}
 
 
+def onnx_log10(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Div(op.Log(self), math.log(10))
+
+
 OPS.append(
     rt.Op(
         "aten::log10(Tensor self) -> Tensor",
@@ -613,12 +723,13 @@ OPS.append(
         lower=lower_log10,
         dynamic=pad_log10,
         derive=derive_log10,
+        onnx=onnx_log10,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::logaddexp [49dde4bfb2]
+# --- aten::logaddexp [bf1e184203]
 def infer_logaddexp(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.inexact_only(self, other))
 
@@ -633,18 +744,27 @@ def pad_logaddexp(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_logaddexp(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Where(
+        op.Equal(self, other),
+        op.Add(self, math.log(2)),
+        op.Add(op.Max(self, other), op.Softplus(op.Neg(op.Abs(op.Sub(self, other))))),
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::logaddexp(Tensor self, Tensor other) -> Tensor",
         infer=infer_logaddexp,
         lower=lower_logaddexp,
         dynamic=pad_logaddexp,
+        onnx=onnx_logaddexp,
         variants=["out"],
     )
 )
 
 
-# --- aten::logaddexp2 [05fb4516d1]
+# --- aten::logaddexp2 [abbcc7adc5]
 def infer_logaddexp2(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
@@ -659,18 +779,30 @@ def pad_logaddexp2(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_logaddexp2(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Where(
+        op.Equal(self, other),
+        op.Add(self, 1),
+        op.Add(
+            op.Max(self, other),
+            op.Div(op.Softplus(op.Mul(op.Abs(op.Sub(self, other)), -math.log(2))), math.log(2)),
+        ),
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::logaddexp2(Tensor self, Tensor other) -> Tensor",
         infer=infer_logaddexp2,
         lower=lower_logaddexp2,
         dynamic=pad_logaddexp2,
+        onnx=onnx_logaddexp2,
         variants=["out"],
     )
 )
 
 
-# --- aten::logit [270dd19bf4]
+# --- aten::logit [d6cf79d88f]
 def infer_logit(self: rt.Tensor, eps: rt.Scalar | None) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -698,6 +830,18 @@ def derive_logit(grad: Any, result: Any, self: rt.Tensor, eps: rt.Scalar | None)
     return {"self": lambda: ops.logit_backward(grad, self, eps)}
 
 
+def onnx_logit(op: Any, result: Any, self: rt.Tensor, eps: rt.Scalar | None) -> Any:
+    return (
+        op.Log(op.Div(self, op.Sub(1, self)))
+        if eps is None
+        else (
+            op.Log(op.Div(op.Clip(self, eps, 1 - eps), op.Sub(1, op.Clip(self, eps, 1 - eps))))
+            if 0 <= eps <= 0.5
+            else None
+        )
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::logit(Tensor self, float? eps=None) -> Tensor",
@@ -705,6 +849,7 @@ OPS.append(
         lower=lower_logit,
         dynamic=pad_logit,
         derive=derive_logit,
+        onnx=onnx_logit,
         variants=["inplace", "out"],
     )
 )
@@ -746,7 +891,7 @@ OPS.append(
 )
 
 
-# --- aten::xlogy.Tensor [29f4f1bcf3]
+# --- aten::xlogy.Tensor [205c678a22]
 def infer_xlogy_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -774,6 +919,12 @@ def derive_xlogy_tensor(
     }
 
 
+def onnx_xlogy_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Where(
+        op.And(op.Equal(self, 0), op.Not(op.IsNaN(other))), 0, op.Mul(self, op.Log(other))
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::xlogy.Tensor(Tensor self, Tensor other) -> Tensor",
@@ -781,12 +932,13 @@ OPS.append(
         lower=lower_xlogy_tensor,
         dynamic=pad_xlogy_tensor,
         derive=derive_xlogy_tensor,
+        onnx=onnx_xlogy_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::reciprocal [f9dbd174f9]
+# --- aten::reciprocal [d34712da51]
 def infer_reciprocal(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -801,18 +953,23 @@ def pad_reciprocal(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_reciprocal(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Reciprocal(self)
+
+
 OPS.append(
     rt.Op(
         "aten::reciprocal(Tensor self) -> Tensor",
         infer=infer_reciprocal,
         lower=lower_reciprocal,
         dynamic=pad_reciprocal,
+        onnx=onnx_reciprocal,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::sqrt [32445eb3f2]
+# --- aten::sqrt [64724a8a60]
 def infer_sqrt(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -827,19 +984,24 @@ def pad_sqrt(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_sqrt(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Sqrt(self)
+
+
 OPS.append(
     rt.Op(
         "aten::sqrt(Tensor self) -> Tensor",
         infer=infer_sqrt,
         lower=lower_sqrt,
         dynamic=pad_sqrt,
+        onnx=onnx_sqrt,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::rsqrt [eb893276bf]
+# --- aten::rsqrt [64313b7b7e]
 def infer_rsqrt(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -854,18 +1016,23 @@ def pad_rsqrt(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_rsqrt(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Reciprocal(op.Sqrt(self))
+
+
 OPS.append(
     rt.Op(
         "aten::rsqrt(Tensor self) -> Tensor",
         infer=infer_rsqrt,
         lower=lower_rsqrt,
         dynamic=pad_rsqrt,
+        onnx=onnx_rsqrt,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::hypot [74084bb434]
+# --- aten::hypot [99813f0329]
 def infer_hypot(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
@@ -880,18 +1047,45 @@ def pad_hypot(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def onnx_hypot(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return op.Where(
+        op.Or(op.IsInf(self), op.IsInf(other)),
+        math.inf,
+        op.Where(
+            op.Equal(other, 0),
+            op.Abs(self),
+            op.Mul(
+                op.Max(op.Abs(self), op.Abs(other)),
+                op.Sqrt(
+                    op.Add(
+                        1,
+                        op.Pow(
+                            op.Div(
+                                op.Min(op.Abs(self), op.Abs(other)),
+                                op.Max(op.Abs(self), op.Abs(other)),
+                            ),
+                            2,
+                        ),
+                    )
+                ),
+            ),
+        ),
+    )
+
+
 OPS.append(
     rt.Op(
         "aten::hypot(Tensor self, Tensor other) -> Tensor",
         infer=infer_hypot,
         lower=lower_hypot,
         dynamic=pad_hypot,
+        onnx=onnx_hypot,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::deg2rad [c67e5b0140]
+# --- aten::deg2rad [1c750380b8]
 def infer_deg2rad(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -910,19 +1104,24 @@ def pad_deg2rad(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_deg2rad(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Mul(self, math.pi / 180)
+
+
 OPS.append(
     rt.Op(
         "aten::deg2rad(Tensor self) -> Tensor",
         infer=infer_deg2rad,
         lower=lower_deg2rad,
         dynamic=pad_deg2rad,
+        onnx=onnx_deg2rad,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::rad2deg [38d4385e7f]
+# --- aten::rad2deg [dbf798bfc2]
 def infer_rad2deg(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -941,12 +1140,17 @@ def pad_rad2deg(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def onnx_rad2deg(op: Any, result: Any, self: rt.Tensor) -> Any:
+    return op.Mul(self, 180 / math.pi)
+
+
 OPS.append(
     rt.Op(
         "aten::rad2deg(Tensor self) -> Tensor",
         infer=infer_rad2deg,
         lower=lower_rad2deg,
         dynamic=pad_rad2deg,
+        onnx=onnx_rad2deg,
         variants=["inplace", "out"],
         preserves_zero=True,
     )

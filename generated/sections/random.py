@@ -1101,6 +1101,43 @@ OPS.append(
 )
 
 
+# --- aten::random.from [50daf91d1a]
+def infer_random_from(self: rt.Tensor, from_: int, to: int | None, generator: Any) -> rt.Spec:
+    low = from_
+    high = rules.whole_number_limit(self.dtype) if to is None else to
+    dtype = None
+    rules.integer_range_fits(
+        rules.supported(rules.given_or(dtype, self), "bool int float"), low, high
+    )
+    return rt.spec(self.shape, rules.given_or(dtype, self))
+
+
+def lower_random_from(
+    result: rt.Spec, self: rt.Tensor, from_: int, to: int | None, generator: Any
+) -> rt.Array:
+    low = from_
+    high = rules.whole_number_limit(self.dtype) if to is None else to
+    return rt.conform(kernels.draw_integers(result.shape, low, high), result)
+
+
+def pad_random_from(
+    result: Any, self: rt.Tensor, from_: int, to: int | None, generator: Any
+) -> Any:
+    self = rules.free(self)
+    return [self, from_, to, generator]
+
+
+OPS.append(
+    rt.Op(
+        "aten::random.from(Tensor self, int from, int? to, *, Generator? generator=None) -> Tensor",
+        infer=infer_random_from,
+        lower=lower_random_from,
+        dynamic=pad_random_from,
+        variants=["inplace"],
+    )
+)
+
+
 # --- aten::randperm [a3b7cbf411]
 def infer_randperm(
     n: rt.Dim, dtype: rt.DType | None, layout: Any, device: Any, pin_memory: bool | None
@@ -1165,6 +1202,37 @@ OPS.append(
         infer=infer_randperm_generator,
         lower=lower_randperm_generator,
         variants=["out"],
+    )
+)
+
+
+# --- aten::uniform [0876954597]
+def infer_uniform(self: rt.Tensor, from_: rt.Scalar, to: rt.Scalar, generator: Any) -> rt.Spec:
+    rules.uniform_range_fits(self.dtype, from_, to)
+    dtype = None
+    return rt.spec(self.shape, rules.supported(rules.given_or(dtype, self), "float complex"))
+
+
+def lower_uniform(
+    result: rt.Spec, self: rt.Tensor, from_: rt.Scalar, to: rt.Scalar, generator: Any
+) -> rt.Array:
+    return rt.conform(kernels.draw_uniform(result, from_, to), result)
+
+
+def pad_uniform(
+    result: Any, self: rt.Tensor, from_: rt.Scalar, to: rt.Scalar, generator: Any
+) -> Any:
+    self = rules.free(self)
+    return [self, from_, to, generator]
+
+
+OPS.append(
+    rt.Op(
+        "aten::uniform(Tensor self, float from=0, float to=1, *, Generator? generator=None) -> Tensor",
+        infer=infer_uniform,
+        lower=lower_uniform,
+        dynamic=pad_uniform,
+        variants=["inplace"],
     )
 )
 
