@@ -307,7 +307,10 @@ class _EntryResolver:
             Assignment(", ".join(names), rule.code) for rule, names in rules if rule is not finish
         ]
         lets = self.needed([rule for rule, _ in rules], set())
-        return Padding(lets, exact, [step for step in steps if step.target], finish and finish.code)
+        is_bare = [text.value for text in self.fields["dynamic"]] == ["pointwise"]
+        is_pointwise = is_bare and rules[0][0].code.startswith("rules.")
+        steps = [step for step in steps if step.target]
+        return Padding(lets, exact, steps, finish.code if finish else None, is_pointwise)
 
     def derivative(self) -> Derivative:
         formulas = {}

@@ -50,6 +50,8 @@ class _Loader:
         return Location(self.source, start.line, start.column, end.line)
 
     def manifest(self, root: Node | None, report: Reporter) -> Manifest:
+        if root is None and self.dropped:
+            return self.result
         if root is None or is_null(root):
             report.error(
                 Location(self.source, 0, 0), "the manifest is empty; it starts with `ops:`"
@@ -312,8 +314,6 @@ def _is_known(word: Text, known: Iterable[str], what: str, report: Reporter) -> 
     if word.value in known:
         return True
     hint = report.suggestion(word.value, known) or f"; expected one of {', '.join(known)}"
-    if word.value != word.value.lstrip("\xa0"):
-        hint = "; it is indented with no-break spaces, and YAML needs plain ones"
     report.error(word.location, f"unknown {what} `{word.value}`{hint}")
     return False
 

@@ -109,15 +109,16 @@ def rules_in(value: Any) -> Iterator[Text]:
 def _report_cycles(
     ops: list[ResolvedOp], base: Manifest | None, packets: Packets, report: Reporter
 ) -> None:
-    own = {op.entry.name: op.entry for op in ops}
-    calls = {op.entry.name: op.calls for op in ops}
+    # Of a repeated op, the first entry counts.
+    own = {op.entry.name: op.entry for op in reversed(ops)}
+    calls = {op.entry.name: op.calls for op in reversed(ops)}
     if base is not None:
         # A built-in composite may call an op that this manifest overrides.
         _follow(calls, base, helpers_for(base, Reporter()), packets)
     for cycle in cycles.find(calls):
-        first = next((index for index, name in enumerate(cycle) if name in own), None)
-        if first is None:
+        if not (ours := [name for name in cycle if name in own]):
             continue
+        first = cycle.index(min(ours, key=lambda name: own[name].location.line))
         names, entry = [*cycle[first:], *cycle[: first + 1]], own[cycle[first]]
         field = "composite" if "composite" in entry.fields else "lower"
         place = next(rules_in(entry.fields.get(field)), entry).location

@@ -119,10 +119,12 @@ def render(program: Program, earlier: Mapping[str, str]) -> dict[str, str]:
         )
     files["sections/__init__.py"] = _template("sections.py.j2", modules=list(modules.values()))
     files["__init__.py"] = _template("package.py.j2", is_builtin=program.is_builtin)
-    files["ops.py"] = _template("functions.py.j2", functions=_functions(program, True), kind="ops")
-    files["shapes.py"] = _template(
-        "functions.py.j2", functions=_functions(program, False), kind="shapes"
-    )
+    for kind in ("ops", "shapes"):
+        functions = _functions(program, with_inplace=kind == "ops")
+        lines = _template("functions.py.j2", functions=functions, kind=kind).splitlines(True)
+        files[f"{kind}.py"] = "".join(
+            _format(line) if len(line.rstrip()) > _LINE_LENGTH else line for line in lines
+        )
     return files
 
 

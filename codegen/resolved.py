@@ -59,6 +59,8 @@ class Padding:
     steps: list[Assignment]
     # The call that computes the result, if the rule stands in for the lowering.
     finish: str | None
+    # Whether the rule is the built-in `pointwise` over every tensor, and nothing else.
+    is_pointwise: bool
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ _MAX_REPAIRED_CHARACTERS = 2**23
 _CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 # Editors do not break lines at these, and YAML 1.1 does.
 _SPACES = str.maketrans(dict.fromkeys("\x0c\x85\u2028\u2029", " ") | {"\ufeff": ""})
+# Web pages and word processors indent with these.
+_ODD_INDENT = re.compile(" *([\xa0\u2000-\u200b\u3000])")
 _FIELD = re.compile(r"(\s*(?:-\s+)?)(\w+):\s+(\S.*)")
 _ITEM = re.compile(r"(\s*-\s+)(\S.*)")
 _ENTRY = re.compile(r"\s*(?:-\s+)?func:\s*[\"']?([\w:.]*)")
@@ -51,6 +53,10 @@ def read(path: Path, report: Reporter) -> Document:
         if found := _CONTROL.search(line):
             message = f"the control character {found[0]!a} cannot stand in a manifest; delete it"
             report.error(Location(document.source, number, found.start()), message)
+            raise ManifestError(report.found)
+        if found := _ODD_INDENT.match(line):
+            message = "this line is indented with no-break spaces; YAML needs plain ones"
+            report.error(Location(document.source, number, found.start(1)), message)
             raise ManifestError(report.found)
     size = sum(map(len, lines)) + len(lines)
     for _ in range(max(1, min(_MAX_REPAIRS, _MAX_REPAIRED_CHARACTERS // size))):
@@ -92,9 +98,8 @@ def _repair(
     if isinstance(error, nodes.Refusal):
         say(str(error.problem))
         return False
-    if odd := re.match(r" *([\t\xa0\u2000-\u200b\u3000])", line):
-        what = "a tab" if odd[1] == "\t" else f"the character {odd[1]!a}"
-        say(f"this line is indented with {what}; YAML needs spaces, so replace each", odd.start(1))
+    if tab := re.match(" *(\t)", line):
+        say("this line is indented with a tab; YAML needs spaces, so replace each", tab.start(1))
         return False
     if quoted := _quoted(line):
         start, lines[number] = quoted
