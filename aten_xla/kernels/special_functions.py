@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy import special
 
-from aten_xla._core.tensors import Array
+from aten_xla._core.dtypes import convert
+from aten_xla._core.tensors import Array, Spec
+from aten_xla.rules.dtypes import opmath
 
 # From here on the incomplete gamma's series is slow, and a normal approximation is as good.
 _LARGE_SHAPE = 1e7
@@ -26,17 +28,20 @@ def hurwitz_zeta(s: Array, q: Array) -> Array:
     starts = jnp.where(mirrored, jnp.stack([part, 1 - part, 1 - q]), q)
     ahead, behind, beyond = lax.zeta(jnp.broadcast_to(s, starts.shape), starts)
     value = jnp.where(mirrored, ahead + (1 - 2 * (s % 2)) * (behind - beyond), ahead)
-    is_pole = (s == 1) | (~(s < 1) & (q <= 0) & (q == jnp.floor(q)))
-    return jnp.where(is_pole, jnp.inf, value)
+    value = jnp.where((s == jnp.inf) & (q > 0) & (q <= 1), q**-s, value)
+    is_pole = (s == 1) | ((q <= 0) & (q == jnp.floor(q)))
+    return jnp.where(s < 1, jnp.nan, jnp.where(is_pole, jnp.inf, value))
 
 
-def polygamma_of_order(n: int, x: Array) -> Array:
+def polygamma_of_order(n: int, x: Array, *, result: Spec) -> Array:
     if n == 0:
         return digamma_with_poles(x)
     if n == 1:
         tail = lax.zeta(jnp.full_like(x, 2), jnp.where(x < 0.5, 1 - x, x))
         tail = jnp.where(jnp.isinf(x), 0, tail)
-        return jnp.where(x < 0.5, (math.pi / jnp.sin(math.pi * x)) ** 2 - tail, tail)
+        # torch rounds the angle, and that alone decides the value at a pole.
+        angle = math.pi * convert(x, opmath(result.dtype))
+        return jnp.where(x < 0.5, (math.pi / jnp.sin(angle)) ** 2 - tail, tail)
     factorial = jnp.exp(jnp.asarray(math.lgamma(n + 1), x.dtype))
     return (-1) ** (n + 1) * factorial * hurwitz_zeta(jnp.full_like(x, n + 1), x)
 
@@ -46,11 +51,13 @@ def incomplete_gamma(a: Array, x: Array, upper: bool) -> Array:
     ordinary = (a > 0) & (a < _LARGE_SHAPE) & (x > 0) & (x < jnp.inf)
     function = lax.igammac if upper else lax.igamma
     value = function(jnp.where(ordinary, a, 1), jnp.where(ordinary, x, 1))
-    # Wilson and Hilferty's cube root, which also gives the limits at zero and infinity.
+    # Wilson and Hilferty's cube root.
     score = (jnp.cbrt(x / a) - 1 + 1 / (9 * a)) * 3 * jnp.sqrt(a)
-    score = jnp.where(a == 0, jnp.inf, jnp.where(x == 0, -jnp.inf, score))
+    score = jnp.where((a == 0) | (x == jnp.inf), jnp.inf, score)
+    score = jnp.where((x == 0) | (a == jnp.inf), -jnp.inf, score)
     value = jnp.where(ordinary, value, special.ndtr(-score if upper else score))
-    return jnp.where((a >= 0) & (x >= 0) & (a + x > 0), value, jnp.nan)
+    undefined = (a < 0) | (x < 0) | ((a == 0) & ~(x > 0)) | (jnp.isinf(a) & jnp.isinf(x))
+    return jnp.where(undefined, jnp.nan, value)
 
 
 def gamma_density(a: Array, x: Array) -> Array:
