@@ -13,6 +13,7 @@ from aten_xla._core.symbols import value_of
 from aten_xla._core.tensors import Array, Tensor, bounds, data_of, fit
 from aten_xla.kernels.true_extent import Extent, arrays_in
 from aten_xla.rules.dtypes import highest, opmath
+from aten_xla.rules.layers import follows_cuda
 from aten_xla.rules.padding import exact_along, masked
 
 _SUM, _MEAN, _MAX = range(3)
@@ -100,7 +101,7 @@ def pooled_bags(
     else:
         pooled = _added_at(member, rows if weights is None else rows * weights[:, None], bags)
         pooled = pooled / jnp.maximum(sizes, 1)[:, None] if mode == _MEAN else pooled
-        chosen = sizes
+        chosen = sizes = jnp.zeros_like(sizes) if mode == _SUM and not follows_cuda() else sizes
     extras = zip((bag, sizes, chosen), result[1:])
     bag, sizes, chosen = (fit(array, bounds(spec.shape)) for array, spec in extras)
     return pooled, bag, sizes, chosen

@@ -201,8 +201,8 @@ def bag_shapes(
     if follows_cuda():
         return output, indices.shape, offsets.shape, output if mode == 2 else (0,)
     is_plain_sum = mode == 0 and padding_idx < 0 and table.dtype != "float64"
-    sizes = offsets.shape if forward_only else (bags,)
-    return output, (0,) if is_plain_sum else indices.shape, sizes, output if mode == 2 else (bags,)
+    sizes = offsets.shape if forward_only and mode == 0 else (bags,)
+    return output, (0,) if is_plain_sum else indices.shape, sizes, output if mode == 2 else sizes
 
 
 def alignment_shapes(
