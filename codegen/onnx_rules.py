@@ -57,9 +57,8 @@ def _is_sound(tree: ast.expr, text: Text, scope: expressions.Scope, report: Repo
             is_jax = owner in MODULES and owner not in ("math", *scope.arguments, *scope.lets)
             if is_jax and node.attr not in _DTYPE_FACTS:
                 faults.append((owner, f"`{owner}.{node.attr}` is JAX code, which ONNX cannot run"))
-        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            if node.func.id[0].isupper():
-                faults += _call_faults(node.func.id, node)
+        elif isinstance(node, ast.Call) and (name := getattr(node.func, "id", ""))[:1].isupper():
+            faults += _call_faults(name, node)
     for word, message in faults:
         report.error(text.location.at_word(word), message)
     return not faults

@@ -119,9 +119,8 @@ def prepared(program: ExportedProgram) -> ExportedProgram:
             if op is not None and op.onnx is not None:
                 if target in theirs and refusal(target, args, kwargs):
                     wanted[target] = theirs[target]
-            elif private.is_composite(target) and target in composites:
-                if _is_made_of_rules(target, args, kwargs):
-                    wanted[target] = composites[target]
+            elif target in composites and _is_made_of_rules(target, args, kwargs):
+                wanted[target] = composites[target]
     return program.run_decompositions(wanted) if wanted else program
 
 
@@ -140,7 +139,7 @@ class _Parts(TorchDispatchMode):  # type: ignore[misc]
 
 def _is_made_of_rules(target: Any, args: Any, kwargs: Any) -> bool:
     tensors = [each for each in leaves(args) if hasattr(each, "fake_mode")]
-    if not tensors or target._schema.is_mutable:
+    if not tensors or target._schema.is_mutable or not private.is_composite(target):
         return False
     parts, mode = _Parts(), tensors[0].fake_mode
     try:
