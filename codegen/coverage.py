@@ -100,7 +100,9 @@ def exported(path: Path, listed: Collection[str]) -> list[Row]:
     """An exported program's ops. A decomposition counts only if all that it gives is lowered."""
     program = _load(path)
     rows = {name: classify(name, listed) for name in sorted(_names(_calls(program)))}
-    table = {op: rule for op, rule in decompositions.table().items() if op.name() not in listed}
+    # Export keeps an implicit composite whole unless the table has it. torch.compile never does.
+    rules = dict(torch.export.default_decompositions().items()) | decompositions.table()
+    table = {op: rule for op, rule in rules.items() if op.name() not in listed}
     with warnings.catch_warnings(action="ignore"):
         decomposed = program.run_decompositions(table)
     gaps: dict[str, set[str]] = {}

@@ -15,6 +15,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 MAX_DEPTH = 32
 MAX_VALUES = 500_000
 MAX_CHARACTERS = 16 * 2**20
+TOO_DEEP = f"the nesting is over the limit of {MAX_DEPTH} levels"
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -82,7 +83,7 @@ class _Composer:
 
     def collection(self, start: Any, depth: int) -> Node:
         if depth > MAX_DEPTH:
-            raise Refusal(f"the nesting is over the limit of {MAX_DEPTH} levels", start.start_mark)
+            raise Refusal(TOO_DEEP, start.start_mark)
         items = []
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             items.append(self.node(event, depth))

@@ -95,8 +95,9 @@ def _repair(
         op, key = _context(document.source.lines, number)
         report.within(op=op, field=key).error(Location(document.source, number, at), message)
 
-    if isinstance(error, nodes.Refusal):
-        say(str(error.problem))
+    # libyaml looks ahead, and so may meet a limit of its own first.
+    if (is_deep := "nesting depth" in str(error.problem)) or isinstance(error, nodes.Refusal):
+        say(nodes.TOO_DEEP if is_deep else str(error.problem))
         return False
     if tab := re.match(" *(\t)", line):
         say("this line is indented with a tab; YAML needs spaces, so replace each", tab.start(1))

@@ -50,8 +50,9 @@ def _fault(written: str, code: str) -> str | None:
         for _ in range(MAX_DEPTH):
             if any(isinstance(node, _FORBIDDEN) for node in level):
                 return "a rule is a plain expression; name values with `let`"
-            level = [child for node in level for child in ast.iter_child_nodes(node)]
-        if level:
+            if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+                break
+        else:
             return _TOO_DEEP
         # Compiling runs nothing, and finds what parsing lets through, such as a repeated keyword.
         # Other brackets, since `a) + (b` would pair up with the round ones.

@@ -25,7 +25,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.model and arguments.against:
         raise CodegenError("error: give a model or --against, not both")
     built = program.build(arguments.manifest or paths.MANIFEST)
-    importing.register(built)
+    if not built.is_builtin:
+        # A model may call the ops that the manifest defines.
+        importing.register(built)
     listed = {each.name for each in (*built.manifest.entries, *built.inherited)}
     file = arguments.model or arguments.against
     if file is None:

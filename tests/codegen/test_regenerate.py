@@ -1,0 +1,217 @@
+import ast
+import json
+import shutil
+from pathlib import Path
+
+import black
+import jsonschema
+import pytest
+import yaml
+
+from codegen import json_schema, output, paths, program, render
+
+TWO = """
+    ops:
+      # == First ==
+      - func: mylib::a(Tensor self) -> Tensor
+        family: float_pointwise
+        lower: jnp.sin(self)
+      # == Second ==
+      - func: mylib::b(Tensor self) -> Tensor
+        composite: a(a(self))
+    """
+EDITED = TWO.replace("jnp.sin", "jnp.cos").replace("Second", "Third")
+
+
+def test_the_checked_in_output_is_up_to_date(project):
+    outcome = project.run("regenerate", "--check")
+    assert (outcome.code, outcome.out.count("\n")) == (0, 1), outcome.out[:2000]
+
+
+def test_a_clone_gets_its_output_back_with_no_torch_or_jax(project):
+    """One section is formatted afresh, under another hash seed, so its stamps are tested too."""
+    for name in ("codegen", "templates", "aten_xla", "generated"):
+        shutil.copytree(paths.ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(paths.MANIFEST, ".")
+    before = project.files("generated")
+    Path("generated/sections/selection.py").unlink()
+    Path("generated/__init__.py").write_text("raise SystemExit(")
+    Path("generated/sections/__init__.py").write_bytes(b"\xff\0")
+    Path("generated/ops.py").write_text("")
+    code = (
+        "import sys; from codegen.__main__ import main; assert main(['regenerate']) == 0; "
+        "assert not {'torch', 'jax', 'generated'} & sys.modules.keys()"
+    )
+    outcome = project.python("-c", code, PYTHONPATH=".", PYTHONHASHSEED="7")
+    assert outcome.code == 0, outcome.err
+    assert project.files("generated") == before
+
+
+def test_an_edit_formats_one_op_and_gives_what_a_fresh_run_gives(project, monkeypatch):
+    project.regenerate(TWO)
+    formatted, format_code = [], render._format
+    monkeypatch.setattr(render, "_format", lambda code: formatted.append(code) or format_code(code))
+    project.regenerate(EDITED)
+    assert len(formatted) == 1
+    project.regenerate(out="fresh")
+    assert project.files() == project.files("fresh")
+    assert "sections/second.py" not in project.files()
+
+
+def test_check_shows_a_diff_and_writes_nothing(project):
+    assert project.regenerate(TWO, "--check").code == 1
+    assert not Path("my_ops").exists()
+    project.regenerate()
+    before = project.files()
+    assert project.regenerate(None, "--check").code == 0
+    outcome = project.regenerate(EDITED, "--check")
+    assert outcome.code == 1 and "stale" in outcome.err
+    assert "-    return rt.conform(jnp.sin(self), result)\n" in outcome.out
+    assert "+    return rt.conform(jnp.cos(self), result)\n" in outcome.out
+    assert project.files() == before
+
+
+def test_an_edit_by_hand_is_stale_and_is_undone(project):
+    project.regenerate(TWO)
+    before, file = project.files(), Path("my_ops/sections/first.py")
+    file.write_text(file.read_text().replace("jnp.sin", "jnp.tan"))
+    assert project.regenerate(None, "--check").code == 1
+    project.regenerate()
+    assert project.files() == before
+
+
+def test_other_files_in_the_package_are_kept(project):
+    project.regenerate(TWO)
+    Path("my_ops/notes.py").write_text("mine")
+    Path("my_ops/sections/extra.py").write_text("mine too")
+    shutil.copy("my_ops/sections/second.py", "my_ops/sections/backup.py")
+    before, inode = project.files(), Path("my_ops/notes.py").stat().st_ino
+    assert project.regenerate(EDITED).code == 0
+    for name in ("notes.py", "sections/extra.py", "sections/backup.py"):
+        assert project.files()[name] == before[name]
+    assert Path("my_ops/notes.py").stat().st_ino == inode
+    assert project.regenerate(None, "--check").code == 0
+
+
+@pytest.mark.parametrize("name", ["__init__.py", "sections/first.py", "sections"])
+def test_a_file_of_the_users_in_the_way_stops_it(project, name):
+    path = Path("my_ops", name)
+    path.parent.mkdir(parents=True)
+    path.write_text("mine")
+    outcome = project.regenerate(TWO)
+    assert outcome.code == 1 and str(path) in outcome.err
+    assert project.files() == {name: b"mine"}
+
+
+def test_a_generated_file_that_was_replaced_comes_back_and_nothing_is_lost(project):
+    project.regenerate(TWO)
+    before = project.files()
+    Path("my_ops/ops.py").write_text("mine")
+    assert "ops.py.orig" in project.regenerate().err
+    assert project.files() == before | {"ops.py.orig": b"mine"}
+
+
+def test_it_refuses_the_working_directory_and_the_built_in_package(project):
+    assert "working directory" in project.regenerate(TWO, out=".").err
+    assert "--out my_ops" in project.run("regenerate", "--manifest", "ops.yaml").err
+    assert "--out my_ops" in project.regenerate(out=paths.GENERATED).err
+    assert [each.name for each in project.folder.iterdir()] == ["ops.yaml"]
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+@pytest.mark.parametrize("writes", [0, 1, 2])
+def test_the_old_output_stays_whole_if_writing_stops(project, monkeypatch, fault, writes):
+    project.regenerate(TWO)
+    before, write_text, left = project.files(), Path.write_text, iter(range(writes))
+
+    def write_some(path, text, **options):
+        if next(left, None) is None:
+            write_text(path, text[:10])
+            raise fault
+        return write_text(path, text, **options)
+
+    monkeypatch.setattr(Path, "write_text", write_some)
+    assert project.regenerate(EDITED).code in (1, 130)
+    assert project.files() == before
+    assert sorted(each.name for each in project.folder.iterdir()) == ["my_ops", "ops.yaml"]
+
+
+def test_a_system_with_no_atomic_exchange(project, monkeypatch):
+    monkeypatch.setattr(output, "_exchange", lambda *_: False)
+    project.regenerate(TWO)
+    project.regenerate(EDITED)
+    assert project.regenerate(None, "--check").code == 0
+
+
+def test_a_fault_of_the_generators_own_has_no_traceback(project, monkeypatch):
+    monkeypatch.delenv("ATEN_XLA_TRACEBACK")
+    monkeypatch.setattr(render, "render", lambda *_: 1 / 0)
+    outcome = project.regenerate(TWO)
+    assert outcome.code == 1 and outcome.err.startswith("error: ZeroDivisionError")
+
+
+HOSTILE = '"""\\N{ <b>|x| `y` {z}'
+AWKWARD = f"""
+    ops:
+      # == {HOSTILE} ==
+      - func: mylib::lambda(Tensor self, float from=0, int max=1, bool ops=False) -> Tensor
+        family: pointwise
+        check:
+          from_ < max: '{HOSTILE}'
+        lower: self * max * from_ * math.pi
+        tolerance:
+          float16: {{rtol: 1, atol: 1, reason: '{HOSTILE}'}}
+      # == import ==
+      - func: mylib::{"long_" * 17}name(Tensor self) -> Tensor
+        composite: sin(self)
+        variants: [inplace]
+      - func: mylib::sin(Tensor self) -> Tensor
+        composite: cos(self)
+      - func: other::sin(Tensor self) -> Tensor
+        composite: cos(self)
+    """
+
+
+@pytest.mark.parametrize("text", [AWKWARD, "ops: []"], ids=["awkward", "no ops"])
+def test_output_passes_black_and_ruff(project, text):
+    assert project.regenerate(text).code == 0
+    mode = black.Mode({black.TargetVersion.PY311}, line_length=100)
+    for code in map(bytes.decode, project.files().values()):
+        assert black.format_str(code, mode=mode) == code
+    outcome = project.python("-m", "ruff", "check", "--isolated", "--select", "F", "my_ops")
+    assert outcome.code == 0, outcome.out
+
+
+def test_text_from_a_manifest_stays_text(project):
+    project.regenerate(AWKWARD)
+    tree = ast.parse(project.files()["sections/n_b_x_y_z.py"])
+    assert ast.get_docstring(tree) == f"Section: {HOSTILE}."
+    assert sum(getattr(node, "value", None) == HOSTILE for node in ast.walk(tree)) == 2
+    page = render.page(program.build(project.manifest))
+    assert page.count(r'"""\\N{ \<b\>\|x\| \`y\` {z}') == 2
+
+
+def test_ops_of_one_name_each_get_a_function(project):
+    project.regenerate(AWKWARD)
+    functions = project.files()["ops.py"].decode()
+    assert '\nsin = _Function("mylib::sin")' in functions
+    assert '\nother_sin = _Function("other::sin")' in functions
+    assert '\nmylib_lambda = _Function("mylib::lambda")' in functions
+
+
+def test_the_json_schema_accepts_the_built_in_manifest():
+    shipped = json.loads(paths.JSON_SCHEMA.read_text())
+    assert shipped == json_schema.schema()
+    jsonschema.validate(yaml.safe_load(paths.MANIFEST.read_text()), shipped)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"lowr": "self"}, {"variants": ["in_place"]}, {"lower": {"cpu": "self"}}, {"let": "self"}],
+)
+def test_the_json_schema_refuses_what_the_loader_refuses(project, fields):
+    entry = {"func": "mylib::f(Tensor self) -> Tensor", "family": "pointwise", "lower": "self"}
+    validator = jsonschema.Draft202012Validator(json_schema.schema())
+    assert validator.is_valid({"ops": [entry]})
+    assert not validator.is_valid({"ops": [entry | fields]})
+    project.errors(yaml.safe_dump({"ops": [entry | fields]}))
