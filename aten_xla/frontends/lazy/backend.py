@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from aten_xla.frontends.lazy import dispatch, private, recording
-from aten_xla.frontends.lazy.tensor import NAME, Device, LazyTensor, move
+from aten_xla.frontends.lazy import dispatch, memory, private, recording
+from aten_xla.frontends.lazy.tensor import NAME, Device, can_take_data, wrap
 
 _lock = threading.Lock()
 # Registrations last as long as their library does.
@@ -29,7 +29,7 @@ def _device_module() -> types.ModuleType:
         set_device=lambda _device: None,
         device=lambda _device: contextlib.nullcontext(),
         synchronize=lambda _device=None: recording.current().sync(),
-        get_amp_supported_dtype=lambda: [torch.bfloat16, torch.float16],
+        get_amp_supported_dtype=lambda: [],
         # Seeds come from the CPU's generator, so the device has no random state of its own.
         manual_seed_all=lambda _seed: None,
         get_rng_state=lambda _device=None: torch.get_rng_state(),
@@ -45,17 +45,12 @@ def _kernel(func: Any, *args: Any, **kwargs: Any) -> Any:
     return dispatch.find_handler(func)(args, kwargs)
 
 
-def _can_take_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
-    """torch asks this just before ``tensor.data = other``, as in ``Module.to``.
-
-    It cannot make an ordinary tensor a lazy one, and would untie weights, so it is done here.
-    """
-    if isinstance(other, LazyTensor) and not isinstance(tensor, LazyTensor):
-        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
-        if not is_plain or torch.__future__.get_overwrite_module_params_on_conversion():
-            return False
-        move(tensor, other)
-    return True
+def _restore(storage: torch.UntypedStorage, location: str) -> Any:
+    """``torch.load`` with ``map_location`` on this device."""
+    if location.partition(":")[0] != NAME:
+        return None
+    data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+    return wrap(memory.upload(data)).untyped_storage()
 
 
 def _register_kernels() -> None:
@@ -69,7 +64,7 @@ def _register_kernels() -> None:
             library.impl(func, partial(_kernel, func), "PrivateUse1")
     # `torch.tensor` copies with Python subclasses switched off.
     library.impl("copy_", partial(_kernel, torch.ops.aten.copy_.default), "PrivateUse1")
-    library.impl("_has_compatible_shallow_copy_type", _can_take_data, "AutogradPrivateUse1")
+    library.impl("_has_compatible_shallow_copy_type", can_take_data, "AutogradPrivateUse1")
 
 
 def register() -> torch.device:
@@ -78,6 +73,8 @@ def register() -> torch.device:
             private.set_up_backend(NAME, _device_module())
             Device.find_handler = dispatch.find_handler
             _register_kernels()
+            # A lower priority goes first, and torch's own handler would need an allocator.
+            torch.serialization.register_package(19, lambda _storage: None, _restore)
             Device.torch_device = torch.device(NAME, 0)
-    recording.current()
+    recording.keep_backward_on_this_thread()
     return Device.torch_device

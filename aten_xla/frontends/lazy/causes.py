@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from aten_xla.frontends.lazy.values import Step, Value, place
+from aten_xla.frontends.lazy.values import Origin, Step, Value, place
 
 
 class Structure(NamedTuple):
@@ -23,7 +23,13 @@ _recent: deque[Structure] = deque(maxlen=16)
 
 
 def title(step: Step) -> str:
-    return step.name or "a copy"
+    return step.name or "a view or copy"
+
+
+def origin_near(calls: Sequence[Value], position: int) -> Origin:
+    """A call's line. The read of a view has none, and goes by the op that it is read for."""
+    position %= len(calls)
+    return next((call.origin for call in calls[position:] if call.origin), None)
 
 
 def _agreement(first: Sequence[Any], second: Sequence[Any]) -> int:
@@ -49,7 +55,7 @@ def explain(new: Structure, calls: Sequence[Value]) -> str:
         return _agreement(names, _names(old)), len(old.steps) == len(names)
 
     def at(position: int) -> str:
-        return f"{title(calls[position].step)} at {place(calls[position].origin)}"
+        return f"{title(calls[position].step)} at {place(origin_near(calls, position))}"
 
     def user_of(wire: int) -> str:
         users = [position for position, call in enumerate(calls) for _ in call.operands]

@@ -14,8 +14,8 @@ from aten_xla._core.errors import FallbackError, FallbackWarning, Unsupported
 from aten_xla._core.op import leaves
 from aten_xla.frontends import decompositions
 from aten_xla.frontends.lazy import eager, mutation, plumbing, private, views
-from aten_xla.frontends.lazy.lowered import Lowered, mixed_devices
-from aten_xla.frontends.lazy.tensor import NAME, Device, Handler, LazyTensor
+from aten_xla.frontends.lazy.lowered import Lowered
+from aten_xla.frontends.lazy.tensor import NAME, Device, Handler, LazyTensor, mixed_devices
 
 
 class _Active(threading.local):
@@ -102,7 +102,7 @@ def _ways(func: Any) -> list[Handler]:
         return [lambda args, kwargs: implicit(*args, **kwargs)]
     if torch.Tag.inplace_view in func.tags or func._schema.name in _RESHAPE_IN_PLACE:
         return [partial(views.change_in_place, func)]
-    decomposition = decompositions.table().get(func)
+    decomposition = private.python_kernel(func) or decompositions.table().get(func)
     decomposed = [_in_other_ops(func, decomposition)] if decomposition else []
     if func.is_view:
         return [*ways, views.Viewing(func, lowered, partial(_attempt, decomposed))]

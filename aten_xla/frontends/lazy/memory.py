@@ -18,7 +18,7 @@ from aten_xla._core.dtypes import as_dtype, is_supported
 from aten_xla.execution import metrics
 from aten_xla.frontends.lazy import forms, private, recording, sizes, strided
 from aten_xla.frontends.lazy.forms import Form
-from aten_xla.frontends.lazy.values import Origin, Value, home, known, step
+from aten_xla.frontends.lazy.values import Value, home, known, origin, step
 
 
 class Buffer:
@@ -54,14 +54,10 @@ class Buffer:
 class View:
     """Immutable: a tensor that changes its shape or memory gets a new one."""
 
-    __slots__ = ("buffer", "form", "name", "offset", "origin")
+    __slots__ = ("buffer", "form", "offset")
 
-    def __init__(
-        self, buffer: Buffer, form: Form, offset: Any = 0, name: str = "", origin: Origin = None
-    ) -> None:
+    def __init__(self, buffer: Buffer, form: Form, offset: Any = 0) -> None:
         self.buffer, self.form, self.offset = buffer, form, offset
-        # The op that made the view, under which a read of it is counted, and its line.
-        self.name, self.origin = name, origin
 
     def is_whole(self) -> bool:
         return self.form is self.buffer.form
@@ -86,9 +82,9 @@ class View:
             return self.settled().read()
         if not (is_supported(form.dtype) and is_supported(buffer.form.dtype)):
             return known(self.data())
-        reader, takes_offset = strided.reader(buffer.form, form, self.offset, self.name)
+        reader, takes_offset = strided.reader(buffer.form, form, self.offset)
         operands = (buffer.value, self.offset) if takes_offset else (buffer.value,)
-        return Value(reader, operands, self.origin)
+        return Value(reader, operands)
 
     def write(self, value: Value) -> None:
         """Store a value that has this view's shape and dtype."""
@@ -105,8 +101,9 @@ class View:
             buffer.assign(form, value)
         elif is_supported(form.dtype) and is_supported(buffer.form.dtype):
             writer = strided.writer(buffer.form, form, self.offset)
+            recording.current().before(writer)
             operands = (buffer.value, value, self.offset)
-            buffer.assign(buffer.form, Value(writer, operands, self.origin))
+            buffer.assign(buffer.form, Value(writer, operands, origin()))
         else:
             whole, part = recording.data_of(buffer.value), recording.data_of(value)
             with private.plain_torch():
@@ -121,6 +118,16 @@ class View:
             return whole
         with private.plain_torch():
             return strided.read_eagerly(view.buffer.form, view.form, whole, view.offset)
+
+    def adopt_dtype(self) -> None:
+        """Hold computed memory in this view's dtype, as for the bytes of a loaded file."""
+        buffer, dtype = self.buffer, self.form.dtype
+        length, spare = divmod(buffer.form.nbytes, dtype.itemsize)
+        if buffer.form.dtype != dtype and buffer.value.data is not None and not spare:
+            fills = self.form.dense and self.form.numel == length
+            form = forms.form(self.form.shape, self.form.strides, dtype)
+            form = form if fills else forms.contiguous([length], dtype)
+            buffer.assign(form, known(View(buffer, form).data()))
 
     def meta(self, storage: torch.UntypedStorage | None = None) -> torch.Tensor:
         """A tensor with no data that lies in its memory as this one does."""

@@ -10,9 +10,8 @@ import torch
 
 from aten_xla._core.op import leaves
 from aten_xla.frontends.lazy import forms, private, sizes
-from aten_xla.frontends.lazy.lowered import mixed_devices
 from aten_xla.frontends.lazy.memory import View
-from aten_xla.frontends.lazy.tensor import Device, Handler, LazyTensor, resize
+from aten_xla.frontends.lazy.tensor import Device, Handler, LazyTensor, mixed_devices, resize
 
 _PLACEMENT = ("dtype", "layout", "device", "pin_memory")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from aten_xla.frontends.lazy import forms, memory, mutation, private, sizes, views
+from aten_xla.frontends.lazy import forms, memory, mutation, private, recording, sizes, views
 from aten_xla.frontends.lazy.forms import Form
 from aten_xla.frontends.lazy.memory import Buffer, View
-from aten_xla.frontends.lazy.tensor import NAME, Handler, LazyTensor, wrap
+from aten_xla.frontends.lazy.tensor import NAME, Handler, LazyTensor, can_take_data, wrap
 
 aten = torch.ops.aten
 
@@ -53,6 +53,7 @@ def _clone(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return NotImplemented
     view = view.settled()
     form = _copy_form(view.form, view.form.dtype, kwargs.get("memory_format"))
+    recording.current().before(form)
     return wrap(memory.fresh(form, view.read()))
 
 
@@ -127,7 +128,7 @@ HANDLERS: dict[Any, Handler] = {
     aten.is_set_to.default: _is_set_to,
     aten.is_pinned.default: lambda _args, _kwargs: False,
     aten.record_stream.default: lambda _args, _kwargs: None,
-    aten._has_compatible_shallow_copy_type.default: lambda _args, _kwargs: True,
+    aten._has_compatible_shallow_copy_type.default: lambda args, _kwargs: can_take_data(*args),
     aten.detach.default: views.alias,
     aten.alias.default: views.alias,
     aten.lift_fresh.default: lambda args, _kwargs: args[0],

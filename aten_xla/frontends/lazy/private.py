@@ -71,6 +71,11 @@ def implicit_kernel(func: Any) -> Callable[..., Any] | None:
     return partial(func._op_dk, DispatchKey.CompositeImplicitAutograd)
 
 
+def python_kernel(func: Any) -> Callable[..., Any] | None:
+    """What torch's own tracers put in the op's place, such as a batch norm with a true schema."""
+    return func.py_kernels.get(DispatchKey.CompositeImplicitAutograd)
+
+
 def explicit_kernel(func: Any) -> Callable[..., Any] | None:
     """torch's definition of an op, in other ops, for any device."""
     for key in _EXPLICIT:

@@ -85,20 +85,23 @@ class _Cut:
             wires = [next(wiring) for _ in call.operands]
             for wire in wires:
                 if wire < 0 and inputs[~wire] is None:
-                    inputs[~wire] = self._template(~wire, call, step.seeded and wire == wires[-1])
+                    inputs[~wire] = self._template(
+                        ~wire, position, step.seeded and wire == wires[-1]
+                    )
             refs = [Ref(~wire if wire < 0 else first + wire) for wire in wires]
             results = range(result, result := result + step.results)
             lower, eager = _blaming(position, step.lower), _blaming(position, step.eager)
             nodes.append(Node(step.name, lower, eager, refs, {}, results))
         return Graph(inputs, nodes, [first + number for number in self.structure.outputs])
 
-    def _template(self, number: int, user: Value, is_seed: bool) -> Any:
+    def _template(self, number: int, user: int, is_seed: bool) -> Any:
         argument = self.arguments[number]
         if isinstance(argument, torch.Tensor):
             readable = is_supported(argument.dtype)
             return Spec(argument.shape, as_dtype(argument.dtype)) if readable else None
         # The name shows in the cause of a recompile. A seed is never taken for a constant.
-        name = f"scalar {number} of {causes.title(user.step)} at {place(user.origin)}"
+        title, line = causes.title(self.calls[user].step), causes.origin_near(self.calls, user)
+        name = f"scalar {number} of {title} at {place(line)}"
         return Variable(Symbol(name, data_dependent=is_seed), type(argument))
 
     def run(self) -> None:
@@ -142,7 +145,7 @@ def _sound(roots: Sequence[Value]) -> tuple[list[Value], list[Value]]:
 
 
 def _located(error: Exception, call: Value) -> Exception:
-    name = causes.title(call.step)
+    name = call.step.name
     message = str(error) if str(error).startswith(name) else f"{name}: {error}"
     message += traceback_entry(call.origin)
     try:

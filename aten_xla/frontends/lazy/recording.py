@@ -27,15 +27,24 @@ class Recording:
     def __init__(self) -> None:
         # Whatever holds a pending `value`. One that is gone by the cut is not computed.
         self.holders: list[weakref.ref[Any]] = []
+        # Ops that return nothing and only test their operands, so that nothing holds them.
+        self.checks: list[Value] = []
         self.history: list[Hashable] = []
         self._landmark: Hashable = None
         self._bytes_sent = 0
         self._unreported: Exception | None = None
+        self._failed_check: Exception | None = None
+
+    @property
+    def has_unread_checks(self) -> bool:
+        return bool(self.checks) or self._failed_check is not None
 
     def before(self, op: Hashable) -> None:
         """Note an op that is about to be recorded, and cut first if the recording is long."""
         length = len(self.history)
-        if length >= LONG_RECORDING:
+        if not length:
+            keep_backward_on_this_thread()
+        elif length >= LONG_RECORDING:
             if length == LONG_RECORDING:
                 self._choose_landmark()
             if op is self._landmark or length >= 2 * LONG_RECORDING:
@@ -58,52 +67,59 @@ class Recording:
     def compute(self, wanted: Sequence[Value] = ()) -> None:
         """Compute what is pending and alive. Only an error in ``wanted`` is raised."""
         holders = [holder for each in self.holders if (holder := each()) is not None]
-        self.holders, self.history, self._bytes_sent = [], [], 0
+        checks = self.checks
+        self.holders, self.checks, self.history, self._bytes_sent = [], [], [], 0
         with _computing:
             try:
-                errors = programs.compute([*(holder.value for holder in holders), *wanted])
+                errors = programs.compute([*(holder.value for holder in holders), *checks, *wanted])
             except Exception:
                 # No one op is to blame. The other values stay pending, each until it is read.
                 if not wanted:
                     raise
-                errors = programs.compute(wanted)
+                errors = programs.compute([*checks, *wanted])
         self._unreported = self._unreported or next(iter(errors), None)
+        # What a failed check vouched for is unknown, so the next read of any tensor raises it.
+        failed = [check.error for check in checks if check.error in errors]
+        self._failed_check = self._failed_check or next(iter(failed), None)
         for value in wanted:
             if value.error is not None:
                 self._raise(value.error)
+        if wanted and self._failed_check is not None:
+            self._raise(self._failed_check)
 
     def sync(self) -> None:
         self.compute()
-        if self._unreported is not None:
-            self._raise(self._unreported)
+        if (error := self._unreported or self._failed_check) is not None:
+            self._raise(error)
 
     def _raise(self, error: Exception) -> None:
         if error is self._unreported:
             self._unreported = None
+        if error is self._failed_check:
+            self._failed_check = None
         # A copy, because a raised error holds on to its frames and their tensors.
         raise copy.copy(error)
 
 
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        self.recording = Recording()
-        # Autograd would record on a thread of its own, and it has none for a device that
-        # was registered after the process's first backward pass.
-        torch.autograd.set_multithreading_enabled(False)
+def keep_backward_on_this_thread() -> None:
+    """Autograd would record on a thread of its own, and it has none for a device that was
+    registered after the process's first backward pass."""
+    torch.autograd.set_multithreading_enabled(False)
 
 
-_threads: Any = None
+_threads = threading.local()
 
 
 def current() -> Recording:
-    global _threads
-    if _threads is None:
-        with _computing:
-            _threads = _threads or _PerThread()
-    return _threads.recording
+    try:
+        return _threads.recording
+    except AttributeError:
+        _threads.recording = Recording()
+        return _threads.recording
 
 
 def data_of(value: Value) -> Any:
-    if value.data is None:
-        current().compute([value])
+    recording = current()
+    if value.data is None or recording.has_unread_checks:
+        recording.compute([value])
     return value.data

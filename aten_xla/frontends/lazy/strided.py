@@ -145,12 +145,12 @@ def write_eagerly(
 
 
 @lru_cache(maxsize=4096)
-def reader(base: Form, form: Form, offset: int, name: str) -> tuple[Step, bool]:
+def reader(base: Form, form: Form, offset: int) -> tuple[Step, bool]:
     """The step that reads a window, and whether it takes the offset after the memory."""
     window = _Window(base, form, offset)
-    key = ("read", base, form, window.is_box, name)
+    key = ("read", base, form, window.is_box)
     takes_offset = not (window.covers and window.is_box)
-    return step(key, name, window.read, partial(read_eagerly, base, form)), takes_offset
+    return step(key, "", window.read, partial(read_eagerly, base, form)), takes_offset
 
 
 @lru_cache(maxsize=4096)

@@ -181,3 +181,23 @@ def move(tensor: torch.Tensor, other: torch.Tensor) -> None:
         tensor.grad = grad.to(tensor.device, tensor.dtype)
     if any(hooks):
         tensor._backward_hooks, tensor._post_accumulate_grad_hooks = hooks
+
+
+def can_take_data(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """torch asks this just before ``tensor.data = other``, as in ``Module.to``.
+
+    It cannot make an ordinary tensor a lazy one, and would untie weights, so it is done here.
+    """
+    if isinstance(other, LazyTensor) and not isinstance(tensor, LazyTensor):
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
+        if not is_plain or torch.__future__.get_overwrite_module_params_on_conversion():
+            return False
+        move(tensor, other)
+    return True
+
+
+def mixed_devices(name: str, tensor: torch.Tensor) -> str:
+    return (
+        f"{name}: Expected all tensors to be on the same device, but found at least two "
+        f"devices, {NAME}:0 and {tensor.device}!"
+    )

@@ -10,6 +10,7 @@ import torch
 
 from aten_xla._core.op import leaves, map_leaves
 from aten_xla._core.sizes import evaluate
+from aten_xla.execution import metrics
 from aten_xla.frontends.lazy import forms, private, sizes, values
 from aten_xla.frontends.lazy.lowered import Lowered
 from aten_xla.frontends.lazy.memory import SymbolicView, View
@@ -45,6 +46,7 @@ class Viewing:
         self.func, self.name, self.lowered = func, func.name(), lowered
         # For pending sizes with no lowering: a decomposition into other views, or NotImplemented.
         self._otherwise = otherwise
+        self._tally = metrics.Tally([f"xla::{func._schema.name.partition('::')[2]}"])
         self._layouts: dict[Any, Any] = {}
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -65,10 +67,10 @@ class Viewing:
             if len(self._layouts) > _MOST_LAYOUTS:
                 self._layouts.clear()
             layouts = self._layouts[whole] = self._lay_out(view, rest, kwargs)
-        name, origin = self.name, values.origin()
+        self._tally.add()
         if type(layouts) is tuple:
-            return wrap_like(View(buffer, *layouts, name, origin), source)
-        return [wrap_like(View(buffer, *each, name, origin), source) for each in layouts]
+            return wrap_like(View(buffer, *layouts), source)
+        return [wrap_like(View(buffer, *each), source) for each in layouts]
 
     def _lay_out(self, view: View, rest: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A form and an offset, or a list of them."""
@@ -85,6 +87,7 @@ class Viewing:
         # The tensor may get another shape later, and its view never does.
         parent, rest = args[0]._view, args[1:]
         results = lowered.record(args, kwargs)
+        self._tally.add()
         numbers = leaves([list(rest), list(kwargs.values())])
 
         def unsettled() -> bool:
@@ -97,7 +100,7 @@ class Viewing:
             base = parent.settled()
             layouts = self._lay_out(base, rest, kwargs)
             layout = layouts if type(layouts) is tuple else layouts[index]
-            return View(base.buffer, *layout, self.name)
+            return View(base.buffer, *layout)
 
         def example(index: int, size: int) -> torch.Tensor:
             guess = partial(_guess, size)
@@ -184,5 +187,7 @@ def change_in_place(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         buffer = tensor.new_empty(0)._view.buffer
     _check_bounds(func.name(), changed, storage.nbytes())
     buffer.reserve(storage.nbytes())
-    rebind(tensor, View(buffer, forms.form_of(changed), changed.storage_offset()))
+    view = View(buffer, forms.form_of(changed), changed.storage_offset())
+    view.adopt_dtype()
+    rebind(tensor, view)
     return tensor

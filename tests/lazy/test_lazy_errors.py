@@ -1,0 +1,138 @@
+"""Errors, threads, and seeing what the device does."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import aten_xla
+
+
+def test_a_shape_error_is_raised_at_its_line(device):
+    x = torch.ones(2, 3, device=device)
+    with pytest.raises(RuntimeError, match="aten::mm"):
+        x @ x
+    with pytest.raises(RuntimeError, match="same device"):
+        x + torch.ones(2, 3)
+    with pytest.raises(RuntimeError, match="aten_xla:1"):
+        torch.ones(2, device="aten_xla:1")
+    assert aten_xla.metrics.counters()["executions"] == 0
+
+
+def test_a_refused_scalar_is_raised_at_its_line_after_accepted_ones(device):
+    x = torch.arange(3, device=device)
+    assert (x**2).tolist() == [0, 1, 4]
+    with pytest.raises(RuntimeError, match="negative"):
+        x**-1
+
+
+def test_a_bad_index_names_its_line_and_spares_other_tensors(device):
+    x, index = torch.arange(3.0).to(device), torch.tensor([7]).to(device)
+    before = x + 1
+    bad = x.index_select(0, index)
+    tainted, after = bad * 2, x * 3
+    assert (before.tolist(), after.tolist()) == ([1, 2, 3], [0, 3, 6])
+    for _ in range(2):
+        with pytest.raises(IndexError, match=r"(?s)aten::index_select.*bad = x.index_select"):
+            tainted.cpu()
+    aten_xla.sync()
+    with pytest.raises(IndexError):
+        (bad + 1).cpu()
+    assert bad.copy_(x[:1]).tolist() == [0]
+
+
+def test_sync_raises_once_and_names_this_call_of_a_cached_program(device):
+    x = torch.arange(3.0).to(device)
+    good = x[torch.tensor([1])]
+    aten_xla.sync()
+    wrong = x[torch.tensor([9])]
+    with pytest.raises(IndexError, match="wrong = x"):
+        aten_xla.sync()
+    aten_xla.sync()
+    assert good.item() == 1 and wrong.shape == (1,)
+
+
+def test_a_check_that_returns_nothing_is_not_dead(device):
+    inverse = torch.linalg.inv(torch.zeros(2, 2, device=device))
+    with pytest.raises(torch.linalg.LinAlgError):
+        inverse.cpu()
+    assert torch.ones(1, device=device).item() == 1
+
+
+def test_threads_keep_their_own_recordings(device):
+    shared, start = torch.ones(2, device=device) * 2, threading.Barrier(4)
+
+    def work(number):
+        x = torch.zeros(2).to(device).requires_grad_()
+        start.wait()
+        for _ in range(20):
+            ((x + shared) * number).sum().backward()
+            if number % 2:
+                aten_xla.sync()
+        return x.grad + shared
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(work, range(4)))
+    assert [each.tolist() for each in results] == [[20.0 * n + 2] * 2 for n in range(4)]
+
+
+def test_the_report_says_what_caused_each_compile(device):
+    def step(size, scale, last):
+        result = last(torch.ones(size).to(device).erf() * scale)
+        return result.cpu()
+
+    step(3, 2.0, torch.atan)
+    step(5, 2.0, torch.atan)
+    step(5, 7.0, torch.atan)
+    step(5, 7.0, torch.asinh)
+    report = aten_xla.metrics.report()
+    assert "a shape changed from float32[3] to float32[5], in aten::erf at test_lazy" in report
+    assert "of aten::mul.Tensor at test_lazy_errors.py" in report and "2.0 to any value" in report
+    assert "the op sequence changed at op 2: aten::asinh at test_lazy_errors.py" in report
+    assert "transfers_to_device" in report and "xla::erf" in report
+    assert aten_xla.metrics.counters()["bytes_from_device"] == 4 * 18
+
+
+def test_stablehlo_shows_one_pending_tensor_and_runs_nothing(device):
+    x = torch.ones(3).to(device)
+    other, y = x.cos(), x.tanh() * 2
+    text = aten_xla.stablehlo(y)
+    assert "stablehlo.tanh" in text and "tensor<3xf32>" in text and "cosine" not in text
+    assert aten_xla.metrics.counters()["compiles"] == 0 and other.shape == (3,)
+    with pytest.raises(TypeError, match="cpu"):
+        aten_xla.stablehlo(torch.ones(3))
+
+
+def test_torch_compile_takes_device_tensors(device):
+    x = torch.arange(3.0, device=device)
+    for backend in ("eager", "aten_xla"):
+        result = torch.compile(lambda t: t * 2 + 1, backend=backend)(x)
+        assert result.device == device and result.tolist() == [1, 3, 5]
+
+
+NO_HARM = """
+import torch, aten_xla
+aten_xla.sync()
+assert torch._C._get_privateuse1_backend_name() == "privateuseone"
+
+def gradient(function, device):
+    x = torch.ones(2, device=device, requires_grad=True)
+    function(x).backward()
+    return x.grad.tolist()
+
+cube = lambda x: (x**3).sum()
+assert gradient(cube, "cpu") == [3, 3]
+assert gradient(cube, aten_xla.device()) == gradient(cube, "cpu") == [3, 3]
+for backend in ("aot_eager", "aten_xla"):
+    assert gradient(torch.compile(cube, backend=backend, fullgraph=True), "cpu") == [3, 3]
+assert len(list(torch.utils.data.DataLoader(torch.ones(4), 2, pin_memory=True))) == 2
+with torch.random.fork_rng():
+    torch.manual_seed(0)
+"""
+
+
+def test_registering_the_device_harms_nothing():
+    subprocess.run([sys.executable, "-c", NO_HARM], check=True, timeout=300)
