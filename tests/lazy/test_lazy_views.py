@@ -211,3 +211,11 @@ def test_a_moving_window_does_not_recompile(device):
         aten_xla.sync()
     assert log.tolist() == torch.arange(40.0).reshape(10, 4).sum(1).tolist()
     assert aten_xla.metrics.counters()["compiles"] == 2
+
+
+def test_a_decomposed_op_gives_new_memory(device):
+    x = torch.ones(2, 3, device=device)
+    for result in (torch.t_copy(x), torch.roll(x, 0, 0), torch.rot90(x, 0), torch.alias_copy(x)):
+        assert result.is_contiguous()
+        result.zero_()
+    assert x.sum().item() == 6

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from aten_xla.frontends.lazy import dispatch, memory, private, recording
+from aten_xla.frontends.lazy import dispatch, memory, private, recording, recurrent
 from aten_xla.frontends.lazy.tensor import NAME, Device, can_take_data, wrap
 
 _lock = threading.Lock()
@@ -22,7 +22,9 @@ def _device_module() -> types.ModuleType:
     """``torch.aten_xla``, where torch looks for what ``torch.cuda`` has for CUDA."""
     module = types.ModuleType(f"torch.{NAME}")
     vars(module).update(
-        is_available=lambda: True,
+        # torch now calls this device its accelerator. Code that uses any available one, as a
+        # DataLoader does to pin memory, should go on as it did before.
+        is_available=lambda: False,
         is_initialized=lambda: True,
         device_count=lambda: 1,
         current_device=lambda: 0,
@@ -64,6 +66,8 @@ def _register_kernels() -> None:
             library.impl(func, partial(_kernel, func), "PrivateUse1")
     # `torch.tensor` copies with Python subclasses switched off.
     library.impl("copy_", partial(_kernel, torch.ops.aten.copy_.default), "PrivateUse1")
+    for func, cell in recurrent.CELLS.items():
+        library.impl(func, cell, "AutogradPrivateUse1")
     library.impl("_has_compatible_shallow_copy_type", can_take_data, "AutogradPrivateUse1")
 
 

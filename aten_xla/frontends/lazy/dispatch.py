@@ -11,11 +11,20 @@ import torch
 
 from aten_xla._core import registry
 from aten_xla._core.errors import FallbackError, FallbackWarning, Unsupported
-from aten_xla._core.op import leaves
+from aten_xla._core.op import leaves, map_leaves
 from aten_xla.frontends import decompositions
-from aten_xla.frontends.lazy import eager, mutation, plumbing, private, views
+from aten_xla.frontends.lazy import (
+    eager,
+    forms,
+    memory,
+    mutation,
+    plumbing,
+    private,
+    recurrent,
+    views,
+)
 from aten_xla.frontends.lazy.lowered import Lowered
-from aten_xla.frontends.lazy.tensor import NAME, Device, Handler, LazyTensor, mixed_devices
+from aten_xla.frontends.lazy.tensor import NAME, Device, Handler, LazyTensor, mixed_devices, wrap
 
 
 class _Active(threading.local):
@@ -42,12 +51,38 @@ def _once(way: Handler) -> Handler:
     return attempt
 
 
+def _in_new_memory(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+    """Results as the op itself gives them. A definition may return a view, or an operand."""
+    tensors = [each for each in leaves(result) if isinstance(each, LazyTensor)]
+    if any(each._view.is_pending() for each in tensors):
+        return map_leaves(lambda each: each.clone() if torch.is_tensor(each) else each, result)
+    operands = [each for each in leaves([args, [*kwargs.values()]]) if isinstance(each, LazyTensor)]
+    seen = [each._view.form for each in operands + tensors]
+    plain = all(form.symbolic or (form.dense and form.order is None) for form in seen)
+    knows_sizes = not any(each._view.is_pending() for each in operands)
+    examples = iter(eager.on_meta(func, args, kwargs) if knows_sizes and not plain else ())
+
+    def renew(value: Any) -> Any:
+        if not isinstance(value, LazyTensor):
+            return value
+        view, example = value._view.settled(), next(examples, None)
+        if example is not None and example.shape == view.form.shape:
+            form = forms.packed(example, view.form.dtype)
+        else:
+            form = forms.contiguous(view.form.shape, view.form.dtype)
+        return wrap(memory.fresh(form, view.read()))
+
+    return map_leaves(renew, result)
+
+
 def _in_other_ops(func: Any, definition: Callable[..., Any]) -> Handler:
     mutates = func._schema.is_mutable
+    # The `unsafe_` ops are views that their schemas hide from autograd.
+    may_alias = mutates or func.is_view or "unsafe_" in func.name()
 
     def decompose(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
-            return definition(*args, **kwargs)
+            result = definition(*args, **kwargs)
         except (FallbackError, FallbackWarning):
             raise
         except Exception as error:
@@ -55,6 +90,7 @@ def _in_other_ops(func: Any, definition: Callable[..., Any]) -> Handler:
             if mutates and "DispatchStub" not in str(error):
                 raise
             raise Unsupported(f"its decomposition failed: {error}") from error
+        return result if may_alias else _in_new_memory(func, args, kwargs, result)
 
     return _once(decompose)
 
@@ -102,7 +138,9 @@ def _ways(func: Any) -> list[Handler]:
         return [lambda args, kwargs: implicit(*args, **kwargs)]
     if torch.Tag.inplace_view in func.tags or func._schema.name in _RESHAPE_IN_PLACE:
         return [partial(views.change_in_place, func)]
-    decomposition = private.python_kernel(func) or decompositions.table().get(func)
+    decomposition = (
+        private.python_kernel(func) or decompositions.table().get(func) or recurrent.CELLS.get(func)
+    )
     decomposed = [_in_other_ops(func, decomposition)] if decomposition else []
     if func.is_view:
         return [*ways, views.Viewing(func, lowered, partial(_attempt, decomposed))]
@@ -116,7 +154,8 @@ def _ways(func: Any) -> list[Handler]:
         )
         ways.append(variant if registry.for_torch(functional) else _once(variant))
     ways += decomposed
-    if explicit := private.explicit_kernel(func):
+    # A custom op's kernel for any device may read its operands' memory, and these have none.
+    if func.namespace == "aten" and (explicit := private.explicit_kernel(func)):
         ways.append(_in_other_ops(func, explicit))
     return ways
 

@@ -51,6 +51,23 @@ def on_host(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[
         return func(*map_leaves(copy, list(args)), **named), copies
 
 
+def on_meta(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """The op's results with eager's strides and no data, if torch can tell them."""
+
+    def meta(value: Any) -> Any:
+        if isinstance(value, LazyTensor):
+            return value._view.settled().form.empty("meta")
+        return torch.device("meta") if isinstance(value, torch.device) else sizes.concrete(value)
+
+    with private.plain_torch():
+        named = {name: map_leaves(meta, value) for name, value in kwargs.items()}
+        try:
+            results = leaves(func(*map_leaves(meta, list(args)), **named))
+        except Exception:
+            return []
+    return [each for each in results if isinstance(each, torch.Tensor)]
+
+
 def fall_back(
     func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str | None = None
 ) -> Any:

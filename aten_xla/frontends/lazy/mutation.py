@@ -165,9 +165,10 @@ class Out:
         if "device" in self._keywords:
             kwargs["device"] = Device.torch_device
         # Factories, sums and scans compute in the dtype of `out`. A norm's is that of its input.
-        if "dtype" in self._keywords and kwargs.get("dtype") is None and len(targets) == 1:
-            if not (args and getattr(args[0], "is_complex", bool)()) or targets[0].is_complex():
-                kwargs["dtype"] = targets[0].dtype
+        is_open = "dtype" in self._keywords and kwargs.get("dtype") is None and len(targets) == 1
+        from_complex = bool(args) and torch.is_tensor(args[0]) and args[0].is_complex()
+        if is_open and (targets[0].is_complex() or not from_complex):
+            kwargs["dtype"] = targets[0].dtype
         results = self.handler(args, kwargs)
         if results is NotImplemented:
             return results

@@ -31,6 +31,11 @@ def _allocator(func: Any) -> Handler:
     return allocate
 
 
+def _new_empty_strided(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    like = {name: kwargs.get(name) or getattr(args[0], name) for name in ("dtype", "device")}
+    return aten.empty_strided.default(*args[1:], **like)
+
+
 def _dtype(kwargs: Mapping[str, Any]) -> torch.dtype:
     return kwargs.get("dtype") or torch.get_default_dtype()
 
@@ -119,6 +124,7 @@ def _unsafe_view(args: Sequence[Any], _kwargs: Mapping[str, Any]) -> Any:
 HANDLERS: dict[Any, Handler] = {
     aten.empty.memory_format: _allocator(aten.empty.memory_format),
     aten.empty_strided.default: _allocator(aten.empty_strided.default),
+    aten.new_empty_strided.default: _new_empty_strided,
     aten._efficientzerotensor.default: _zero_tensor,
     aten.clone.default: _clone,
     aten._to_copy.default: _to_copy,

@@ -30,6 +30,10 @@ def set_up_backend(name: str, module: Any) -> None:
     backend_registration._setup_privateuseone_for_python_backend(name, module)
 
 
+def in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 def schemas(packet: str) -> list[Any]:
     return torch._C._jit_get_schemas_for_operator(packet)
 

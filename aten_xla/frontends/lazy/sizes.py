@@ -15,7 +15,7 @@ import torch.fx.experimental.sym_node  # It gives SymInt its operators.
 from aten_xla._core.errors import NeedsBucket
 from aten_xla._core.sizes import Size, max_of, min_of
 from aten_xla._core.symbols import Number, Symbol
-from aten_xla.frontends.lazy import recording
+from aten_xla.frontends.lazy import private, recording
 from aten_xla.frontends.lazy.forms import Form, dense_strides
 from aten_xla.frontends.lazy.values import Value, step
 
@@ -201,13 +201,22 @@ class SizeNode:
 
     int_ = bool_ = guard_float = guard_bool = expect_true = guard_size_oblivious = guard_int
 
-    def guard_or_false(self, *_: Any) -> bool:
+    def statically_known_true(self, *_: Any) -> bool:
         return bool(self.peek())
 
-    statically_known_true = guard_or_false
+    def guard_or_false(self, *_: Any) -> bool:
+        return bool(self._unless_a_guess_will_do())
 
     def guard_or_true(self, *_: Any) -> bool:
-        return self.peek() is None or bool(self.peek())
+        return self._unless_a_guess_will_do() in (None, True)
+
+    def _unless_a_guess_will_do(self) -> Any:
+        # Autograd must know whether a size is 1, to undo a broadcast. Elsewhere torch only
+        # misses a shortcut.
+        asks_of_one = self.function in (operator.eq, operator.ne) and any(
+            node.peek() == 1 for node in self.operands
+        )
+        return self.read() if asks_of_one and private.in_backward() else self.peek()
 
     def __str__(self) -> str:
         return str(self.read())

@@ -56,9 +56,9 @@ class Viewing:
         for arg in (*rest, *kwargs.values()) if kwargs else rest:
             key += (*arg, None) if type(arg) is list else (arg,)
         if view.form.symbolic or not {int, type(None)}.issuperset(map(type, key)):
-            if view.is_pending() or any(map(sizes.is_pending, key)):
-                if (result := self._symbolic(args, kwargs)) is not NotImplemented:
-                    return result
+            is_pending = view.is_pending() or any(map(sizes.is_pending, key))
+            if is_pending and (result := self._symbolic(args, kwargs)) is not NotImplemented:
+                return result
             view = view.settled()
             key = [repr(_plain(each)) for each in key]
         buffer = view.buffer

@@ -1,0 +1,49 @@
+"""The fused cells that torch's LSTM and GRU call on an added device, and on no CPU.
+
+They have no CPU kernel to fall back on. Autograd differentiates these forms, so their
+workspaces, which only the fused backward ops read, are left empty.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+
+def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
+    return gates if bias is None else gates + bias
+
+
+def _lstm_cell(
+    input_gates: Tensor,
+    hidden_gates: Tensor,
+    cx: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    gates = _biased(input_gates, input_bias) + _biased(hidden_gates, hidden_bias)
+    admit, forget, candidate, emit = gates.chunk(4, 1)
+    cy = forget.sigmoid() * cx + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cy.tanh(), cy, cx.new_empty(0)
+
+
+def _gru_cell(
+    input_gates: Tensor,
+    hidden_gates: Tensor,
+    hx: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    inputs = _biased(input_gates, input_bias).chunk(3, 1)
+    hidden = _biased(hidden_gates, hidden_bias).chunk(3, 1)
+    reset, update = ((inputs[gate] + hidden[gate]).sigmoid() for gate in (0, 1))
+    candidate = (inputs[2] + reset * hidden[2]).tanh()
+    return (hx - candidate) * update + candidate, hx.new_empty(0)
+
+
+CELLS = {
+    aten._thnn_fused_lstm_cell.default: _lstm_cell,
+    aten._thnn_fused_gru_cell.default: _gru_cell,
+}
