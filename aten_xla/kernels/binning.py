@@ -83,7 +83,9 @@ def _outer_edges(values: Array, given: Sequence[Any] | None, margin: float) -> t
 
 def _divide(top: Array, bottom: Any) -> Array:
     # XLA would multiply by a constant's rounded reciprocal, which moves values across an edge.
-    return top / lax.optimization_barrier(convert(bottom, top.dtype))
+    return convert(
+        convert(top, float) / lax.optimization_barrier(convert(bottom, float)), top.dtype
+    )
 
 
 def equal_bin_counts(values: Array, bins: int, low: Any, high: Any) -> Array:

@@ -138,6 +138,8 @@ def determinant(matrix: Array) -> tuple[Array, Array, Array]:
 
 def determinant_gradient(grad: Array, matrix: Array) -> Array:
     """Unlike the derivative of the factorization, it exists for a singular matrix."""
+    if matrix.size == 0:
+        return matrix
     return jax.vjp(jnp.linalg.det, matrix)[1](grad.conj())[0].conj()
 
 

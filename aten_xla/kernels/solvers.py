@@ -78,6 +78,13 @@ def inverted_by_cholesky(factor: Array, upper: bool) -> Array:
     return solved_by_cholesky(factor, _identity_like(factor), upper)
 
 
+def cholesky_solution_gradient(grad: Array, factor: Array, solution: Array, upper: bool) -> Array:
+    """The gradient of the factor. torch fills the triangle that it did not read, too."""
+    product = solved_by_cholesky(factor, grad, upper) @ conjugate_transpose(solution)
+    product += conjugate_transpose(product)
+    return -factor @ product if upper else -product @ factor
+
+
 def _reciprocals(values: Array, absolute: Any, relative: Any) -> Array:
     """The reciprocal of each singular value or eigenvalue, and zero for a negligible one."""
     largest = jnp.abs(values).max(-1, initial=0)

@@ -1,0 +1,134 @@
+"""Random ops, compared with eager torch by their distributions."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+import scipy.stats
+import torch
+
+import aten_xla
+from generated import ops
+
+COUNT = 20_000
+aten = torch.ops.aten
+
+
+def full(value, dtype=torch.float32):
+    return torch.full((COUNT,), value, dtype=dtype)
+
+
+WEIGHTS = torch.tensor([0.0, 1.0, 5.0, 0.0, 2.0, 0.0])
+DRAWS = {
+    "rand": lambda o: o.rand([COUNT]),
+    "rand_like": lambda o: o.rand_like(full(0), dtype=torch.float64),
+    "randn": lambda o: o.randn([COUNT]),
+    "randn_complex": lambda o: o.randn([COUNT], dtype=torch.complex64).imag,
+    "randint": lambda o: o.randint(-3, 4, [COUNT]),
+    "randint_like": lambda o: o.randint_like(full(0), 7),
+    "random_int64": lambda o: o.random(full(0, torch.int64)),
+    "random_uint8": lambda o: o.random(full(0, torch.uint8)),
+    "random_float16": lambda o: o.random(full(0, torch.float16)),
+    "random_every_int64": lambda o: o.random(full(0, torch.int64), -(2**63), None),
+    "uniform": lambda o: o.uniform_(full(0), -2, 5),
+    "normal": lambda o: o.normal(full(3.0), full(0.5)),
+    "normal_in_place": lambda o: o.normal_(full(0), -1, 3),
+    "log_normal": lambda o: o.log_normal(full(0), 0.5, 0.7),
+    "exponential": lambda o: o.exponential(full(0), 2.5),
+    "cauchy": lambda o: o.cauchy(full(0), 1, 2),
+    "geometric": lambda o: o.geometric(full(0, torch.int32), 0.3),
+    "bernoulli": lambda o: o.bernoulli(full(0.2)),
+    "bernoulli_p": lambda o: o.bernoulli.p(full(0, torch.bool), 0.7),
+    "poisson": lambda o: o.poisson(full(12.5)),
+    "binomial": lambda o: o.binomial(full(30.0), full(0.4)),
+    "gamma": lambda o: o._standard_gamma(full(0.6)),
+    "dirichlet": lambda o: o._sample_dirichlet((WEIGHTS + 0.5).repeat(COUNT // 5, 1))[:, 1],
+    "multinomial": lambda o: o.multinomial(WEIGHTS, COUNT, True),
+    "multinomial_once": lambda o: o.multinomial(WEIGHTS.repeat(COUNT, 1), 1)[:, 0],
+    "multinomial_distinct": lambda o: o.multinomial(WEIGHTS.repeat(COUNT, 1), 3)[:, 1],
+    "dropout": lambda o: o.native_dropout(full(3.0), 0.25, True)[0],
+    "rrelu": lambda o: o.rrelu_with_noise(full(-2.0), full(0), 0.1, 0.4, True),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_distribution_is_eagers(name):
+    torch.manual_seed(0)
+    ours, theirs = DRAWS[name](ops), DRAWS[name](aten)
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    assert scipy.stats.ks_2samp(ours.double(), theirs.double(), method="asymp").pvalue > 1e-4
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_rounding_never_reaches_the_open_end(dtype):
+    assert ops.rand([COUNT], dtype=dtype).max() < 1
+
+
+def test_a_category_of_no_weight_is_never_drawn():
+    assert set(ops.multinomial(WEIGHTS, COUNT, True).tolist()) == {1, 2, 4}
+
+
+def test_randperm_is_a_shuffle():
+    order = ops.randperm(500)
+    assert torch.equal(order.sort().values, torch.arange(500))
+    assert not torch.equal(order, torch.arange(500))
+
+
+def test_the_seed_decides_the_draw():
+    torch.manual_seed(3)
+    first, second = ops.rand([8]), ops.rand([8])
+    torch.manual_seed(3)
+    assert torch.equal(ops.rand([8]), first)
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("p", [0.0, 0.3, 1.0])
+def test_dropout_mask_explains_value_and_gradient(p):
+    x = torch.randn(COUNT, requires_grad=True)
+    value, mask = ops.native_dropout(x, p, True)
+    value.sum().backward()
+    factor = mask * (0.0 if p == 1 else 1 / (1 - p))
+    torch.testing.assert_close((value, x.grad), (x * factor, factor))
+    assert mask.float().mean() == pytest.approx(1 - p, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda o: o.bernoulli(torch.tensor([0.5, 1.5])),
+        lambda o: o.normal(torch.zeros(2), torch.tensor([1.0, -1.0])),
+        lambda o: o.multinomial(torch.tensor([1.0, -1.0]), 1),
+        lambda o: o.multinomial(torch.zeros(3), 2, True),
+        lambda o: o.multinomial(torch.ones(3), 4),
+        lambda o: o.poisson(torch.tensor([-1.0])),
+        lambda o: o.randint(3, 3, [2]),
+        lambda o: o.randint(300, [2], dtype=torch.uint8),
+        lambda o: o.uniform(torch.zeros(2), 1, 0),
+        lambda o: o.exponential(torch.zeros(2), 0),
+        lambda o: o.rand([2], dtype=torch.int32),
+    ],
+)
+def test_refuses_what_eager_refuses(call):
+    for namespace in (aten, ops):
+        with pytest.raises(RuntimeError):
+            call(namespace)
+
+
+def test_reparameterised_gradients_are_eagers():
+    alpha, x = torch.tensor([0.3, 1.0, 4.0, 30.0]), torch.tensor([0.1, 0.7, 0.4, 0.9])
+    for name, args in [
+        ("_standard_gamma_grad", (alpha, x * alpha)),
+        ("_dirichlet_grad", (x, alpha, alpha + 2)),
+    ]:
+        # torch approximates both, to about three digits.
+        ours, theirs = getattr(ops, name)(*args), getattr(aten, name)(*args)
+        torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=0)
+
+
+def test_jax_arrays_draw_from_the_callers_key():
+    @jax.jit
+    def draw(key):
+        with aten_xla.rng(key):
+            return ops.randint_like(jnp.zeros(64), 1000), ops.randint_like(jnp.zeros(64), 1000)
+
+    (first, second), (again, _) = draw(jax.random.key(1)), draw(jax.random.key(1))
+    assert (first == again).all() and not (first == second).all()
