@@ -307,6 +307,157 @@ families:
       - masked(target, fill=ignore_index)
     lower: likelihood_loss_gradient(grad_output, self, target, weight, axis, reduction, ignore_index, total_weight)
 
+  fractional_max_pool:
+    shape: fractional_shape(self, rank, kernel_size, output_size, random_samples)
+    dtype: (same_float(self, random_samples), int64)
+    lower: fractional_maxima(self, kernel_size, output_size, random_samples)
+
+  max_unpool:
+    check:
+      - index_typed(indices, allowed="int64")
+      - each_shaped(self.shape, indices)
+    shape: adaptive_shape(self, rank, output_size)
+    dtype: supported(self, "float")
+    dynamic:
+      - batched(self, indices, core=rank)
+      - masked(indices)
+    lower: unpooled(self, indices, output_size)
+
+  # By the filter `mode`, with one of `factors` for each spatial axis.
+  resize:
+    let:
+      align_corners: False
+      factors: (scales_h, scales_w)
+    shape: upsampled_shape(self.shape, output_size, len(factors))
+    dtype: pixel_dtype(self, takes_bytes=len(factors) == 2 or mode.startswith("nearest"))
+    dynamic: batched(self, core=len(factors))
+    lower: resampled(self, mode, output_size, factors, align_corners)
+
+  resize_backward:
+    let:
+      align_corners: False
+      factors: (scales_h, scales_w)
+    check: each_shaped(upsampled_shape(input_size, output_size, len(factors)), grad_output)
+    shape: (*grad_output.shape[:2], *input_size[2:])
+    dtype: supported(grad_output, "float")
+    dynamic:
+      - batched(grad_output, core=len(factors))
+      - free(input_size)
+    lower: resampled_gradient(grad_output, mode, input_size, factors, align_corners)
+
+  grid_sampler:
+    shape: sampled_shape(input, grid, rank, interpolation_mode)
+    dtype: same_float(*tensors)
+    promote: cast(*tensors, to=opmath(input))
+    dynamic:
+      - batched(input, core=rank)
+      - free(grid)
+    lower: grid_samples(input, grid, interpolation_mode, padding_mode, align_corners)
+
+  grid_sampler_backward:
+    check: each_shaped(sampled_shape(input, grid, rank, interpolation_mode), grad_output)
+    shape: wanted_shapes((output_mask[0], True), input, grid)
+    dtype: same_float(*tensors)
+    promote: cast(*tensors, to=opmath(input))
+    dynamic:
+      - batched(input, core=rank)
+      - masked(*tensors)
+    lower: grid_samples_gradients(grad_output, input, grid, interpolation_mode, padding_mode, align_corners)
+
+  # The let `mode` is that of jnp.pad.
+  border:
+    shape: bordered_shape(self, padding, rank, mode)
+    dtype: supported(self, "int float complex")
+    dynamic: batched(self, core=rank)
+    lower: bordered(self, padding, mode)
+
+  border_backward:
+    check: each_shaped(bordered_shape(self, padding, rank, mode), grad_output)
+    shape: self.shape
+    dtype: inexact_only(*tensors)
+    dynamic: batched(*tensors, core=rank)
+    lower: bordered_gradient(grad_output, self, padding, mode)
+
+  # The let `formula` gives each element's loss from `operands`.
+  elementwise_loss:
+    let:
+      operands: (self, target)
+      outcome: elementwise_loss(formula, operands, reduction, result.dtype)
+    shape: loss_shape(broadcast(*tensors), reduction)
+    dtype: float_only(self, target)
+    promote: none
+    dynamic: [free, from_true_sizes(outcome)]
+    lower: outcome
+
+  # The let `slope` gives the derivative of each element's loss.
+  elementwise_loss_backward:
+    let:
+      operands: (self, target)
+      outcome: elementwise_loss_gradient(slope, operands, grad_output, reduction, result.dtype)
+    shape: broadcast(*tensors)
+    dtype: float_only(self, target)
+    promote: none
+    dynamic: [free, from_true_sizes(outcome)]
+    lower: outcome
+
+  ctc_loss:
+    let:
+      lengths: (input_lengths, target_lengths)
+    shape: alignment_shapes(log_probs, targets, lengths, blank, longest)
+    dtype: full_precision(log_probs)
+    dynamic:
+      - exact_along(log_probs, along=2)
+      - masked(*tensors)
+    lower: alignment_loss(log_probs, targets, (input_lengths, target_lengths), blank, result[1].shape[2])
+
+  ctc_loss_backward:
+    shape: log_probs.shape
+    dtype: full_precision(log_probs)
+    check: each_shaped(log_probs.shape[1:2], grad, neg_log_likelihood)
+    dynamic:
+      - exact_along(log_probs, along=2)
+      - masked(*tensors)
+    lower: alignment_loss_gradient(grad, log_probs, targets, (input_lengths, target_lengths), (neg_log_likelihood, log_alpha), blank, zero_infinity)
+
+  # CUDA's kernels. The let `seed_slot` is the result that carries the dropout's seed.
+  fused_attention:
+    let:
+      attn_bias: None
+      return_debug_mask: False
+      corner: '"first"'
+      rows: attention_rows(query, key, value, attn_bias)
+      output: (*rows, value.shape[3])
+      outcome: attended_with_seed((query, key, value, attn_bias), corner if is_causal else None, scale, dropout_p, seed_slot)
+    check: lowerable(not return_debug_mask, "attention's debug mask")
+    dynamic: [free, from_true_sizes(outcome)]
+    lower: outcome
+
+  fused_attention_backward:
+    let:
+      attn_bias: None
+      corner: '"first"'
+      outcome: attention_gradients(grad_out, query, key, value, (out, logsumexp), attn_bias, corner if is_causal else None, scale, (dropout_p, philox_seed))[0:len(result)]
+    check: each_shaped((*attention_rows(query, key, value, attn_bias), value.shape[3]), grad_out, out)
+    shape: (query.shape, key.shape, value.shape)
+    dtype: same_float(query, key, value)
+    dynamic: [free, "free(max_q, max_k)", from_true_sizes(outcome)]
+    lower: outcome
+
+  # Padded rows are zeros, which add nothing to a bias's gradient.
+  recurrent_cell:
+    dtype: identical_dtype(*tensors)
+    dynamic:
+      - exact_along(*tensors, along=-1)
+      - masked(*tensors)
+
+  embedding_bag:
+    let:
+      outcome: pooled_bags(weight, indices, offsets, mode, per_sample_weights, padding_idx)
+      index: promoted(indices, offsets)
+    dtype: (same_float(weight, per_sample_weights), index, index, index)
+    dynamic: [free, from_true_sizes(outcome)]
+    lower: outcome
+
   # Random floats of a given size.
   random_factory:
     shape: valid_shape(size)
@@ -626,7 +777,9 @@ ops:
 
   - func: gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor
     family: activation_backward
-    check: one_of(approximate, "none", "tanh")
+    check:
+      - one_of(approximate, "none", "tanh")
+      - float_only(grad_output) and float_only(self)
     lower: grad_output * gelu_slope(self, approximate)
 
   - func: _prelu_kernel(Tensor self, Tensor weight) -> Tensor
@@ -683,6 +836,7 @@ ops:
   - func: _softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor
     let:
       axes: axes_of(output, dim)
+    check: float_only(grad_output, output)
     shape: same_shape(grad_output, output)
     dtype: supported(input_dtype, "float")
     promote: cast(grad_output, output, to=opmath(output))
@@ -692,6 +846,7 @@ ops:
   - func: _log_softmax_backward_data(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor
     let:
       axes: axes_of(output, dim)
+    check: float_only(grad_output, output)
     shape: same_shape(grad_output, output)
     dtype: supported(input_dtype, "float")
     promote: cast(grad_output, output, to=opmath(output))
@@ -736,7 +891,13 @@ ops:
 
   - func: atan2(Tensor self, Tensor other) -> Tensor
     family: real_float_pointwise
+    let:
+      radius: self * self + other * other
+      scale: jnp.where(radius == 0, 0, 1 / radius)
     lower: jnp.arctan2(self, other)
+    backward:
+      self: grad * other * scale
+      other: grad * -self * scale
 
   - func: cos(Tensor self) -> Tensor
     family: float_pointwise
@@ -746,6 +907,8 @@ ops:
   - func: cosh(Tensor self) -> Tensor
     family: float_pointwise
     lower: hyperbolic(self, odd=False)
+    backward:
+      self: grad * jnp.conj(sinh(self))
     onnx: Cosh(self)
 
   - func: sin(Tensor self) -> Tensor
@@ -757,6 +920,8 @@ ops:
   - func: sinh(Tensor self) -> Tensor
     family: float_pointwise
     lower: hyperbolic(self, odd=True)
+    backward:
+      self: grad * jnp.conj(cosh(self))
     sparse: preserves_zero
     onnx: Sinh(self)
 
@@ -873,11 +1038,16 @@ ops:
   - func: rsqrt(Tensor self) -> Tensor
     family: float_pointwise
     lower: lax.rsqrt(self)
+    backward:
+      self: -0.5 * grad * jnp.conj(result**3)
     onnx: Reciprocal(Sqrt(self))
 
   - func: hypot(Tensor self, Tensor other) -> Tensor
     family: activation
     lower: jnp.hypot(self, other)
+    backward:
+      self: grad * (self / result)
+      other: grad * (other / result)
     onnx: Where(Or(IsInf(self), IsInf(other)), inf, Where(Equal(other, 0), Abs(self), Mul(Max(Abs(self), Abs(other)), Sqrt(Add(1, Pow(Div(Min(Abs(self), Abs(other)), Max(Abs(self), Abs(other))), 2))))))
 
   - func: deg2rad(Tensor self) -> Tensor
@@ -984,6 +1154,9 @@ ops:
     check: valid_divisor(self, other)
     promote: cast_through(self, other, to=result.dtype)
     lower: jnp.remainder(self, other)
+    backward:
+      self: grad
+      other: -grad * floor_divide(self, other)
     onnx: Mod(self, other) if is_integral(result) else Where(Less(Mul(Sign(Mod(self, other, fmod=1)), Sign(other)), 0), Add(Mod(self, other, fmod=1), other), Mod(self, other, fmod=1))
 
   - func: remainder.Scalar(Tensor self, Scalar other) -> Tensor
@@ -1043,8 +1216,14 @@ ops:
 
   - func: lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor
     family: forwarding
+    check: supported(self, "float complex")
     composite: lerp.Tensor(self, end, weight)
     onnx: Where(Less(Abs(weight), 0.5), Add(self, Mul(weight, Sub(end, self))), Sub(end, Mul(Sub(end, self), Sub(1, weight))))
+
+  - func: positive(Tensor(a) self) -> Tensor(a)
+    check: supported(self, "int float complex")
+    composite: alias(self)
+    sparse: preserves_zero
 
   - func: neg(Tensor self) -> Tensor
     family: pointwise
@@ -1090,7 +1269,7 @@ ops:
     promote: cast(self, other, to=result.dtype)
     lower: jnp.nextafter(self, other)
     backward:
-      self: grad
+      self: jnp.where(self != other, grad, 0)
       other: jnp.zeros_like(other)
 
   - func: ceil(Tensor self) -> Tensor
@@ -1119,8 +1298,9 @@ ops:
 
   - func: round.decimals(Tensor self, *, int decimals) -> Tensor
     family: real_pointwise
-    check: decimals == 0 or supported(self, "float")
+    check: supported(self, "float")
     lower: round_to(self, decimals)
+    sparse: preserves_zero
 
   - func: frac(Tensor self) -> Tensor
     family: activation
@@ -1141,12 +1321,12 @@ ops:
 
   - func: gcd(Tensor self, Tensor other) -> Tensor
     family: shift
-    lower: jnp.gcd(self, other)
+    lower: common_divisor(self, other)
     variants: [inplace, out]
 
   - func: lcm(Tensor self, Tensor other) -> Tensor
     family: shift
-    lower: jnp.lcm(self, other)
+    lower: jnp.abs(lax.div(*jnp.broadcast_arrays(self, common_divisor(self, other))) * other)
     variants: [inplace, out]
 
   - func: maximum(Tensor self, Tensor other) -> Tensor
@@ -1216,6 +1396,7 @@ ops:
     family: pointwise
     promote: none
     lower: replace_non_finite(self, nan, posinf, neginf)
+    sparse: preserves_zero
     onnx: Where(IsNaN(self), nan or 0, Where(Equal(self, inf), jnp.finfo(self.dtype).max if posinf is None else posinf, Where(Equal(self, -inf), jnp.finfo(self.dtype).min if neginf is None else neginf, self))) if is_floating(self) else self
 
   - func: where.self(Tensor condition, Tensor self, Tensor other) -> Tensor
@@ -2466,6 +2647,9 @@ ops:
   - func: convolution_backward_overrideable(Tensor grad_output, Tensor input, Tensor weight, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor grad_input, Tensor grad_weight, Tensor grad_bias)
     composite: convolution_backward(grad_output, input, weight, None, stride, padding, dilation, transposed, output_padding, groups, output_mask)
 
+  - func: conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor
+    composite: permute(convolution(permute(self, [1, 2, 0]), permute(weight, [2, 1, 0]), bias, [1], [pad], [1], False, [0], 1), [2, 0, 1])
+
   # == Pooling ==
 
   - func: max_pool2d_with_indices(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)
@@ -2568,6 +2752,273 @@ ops:
     family: max_pool_backward
     let: {rank: 3}
 
+  - func: fractional_max_pool2d(Tensor self, int[2] kernel_size, int[2] output_size, Tensor random_samples) -> (Tensor, Tensor)
+    family: fractional_max_pool
+    let: {rank: 2}
+
+  - func: fractional_max_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] output_size, Tensor indices) -> Tensor
+    family: max_pool_backward
+    let: {rank: 2}
+
+  - func: fractional_max_pool3d(Tensor self, int[3] kernel_size, int[3] output_size, Tensor random_samples) -> (Tensor, Tensor)
+    family: fractional_max_pool
+    let: {rank: 3}
+
+  - func: fractional_max_pool3d_backward(Tensor grad_output, Tensor self, int[3] kernel_size, int[3] output_size, Tensor indices) -> Tensor
+    family: max_pool_backward
+    let: {rank: 3}
+
+  - func: max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor
+    family: max_unpool
+    let: {rank: 2}
+
+  - func: max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] padding) -> Tensor
+    family: max_unpool
+    let: {rank: 3}
+    check:
+      len(stride) == len(padding) == 3 and min(stride) > 0: stride and padding need three values, and strides must be positive
+
+  # == Resizing ==
+
+  - func: upsample_nearest1d(Tensor self, SymInt[1] output_size, float? scales=None) -> Tensor
+    family: resize
+    let:
+      mode: '"nearest"'
+      factors: (scales,)
+
+  - func: upsample_nearest1d_backward(Tensor grad_output, SymInt[1] output_size, SymInt[3] input_size, float? scales=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"nearest"'
+      factors: (scales,)
+
+  - func: upsample_nearest2d(Tensor self, SymInt[2] output_size, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"nearest"'
+
+  - func: upsample_nearest2d_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"nearest"'
+
+  - func: upsample_nearest3d(Tensor self, SymInt[3] output_size, float? scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"nearest"'
+      factors: (scales_d, scales_h, scales_w)
+
+  - func: upsample_nearest3d_backward(Tensor grad_output, SymInt[3] output_size, SymInt[5] input_size, float? scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"nearest"'
+      factors: (scales_d, scales_h, scales_w)
+
+  - func: _upsample_nearest_exact1d(Tensor self, SymInt[1] output_size, float? scales=None) -> Tensor
+    family: resize
+    let:
+      mode: '"nearest_exact"'
+      factors: (scales,)
+
+  - func: _upsample_nearest_exact1d_backward(Tensor grad_output, SymInt[1] output_size, SymInt[3] input_size, float? scales=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"nearest_exact"'
+      factors: (scales,)
+
+  - func: _upsample_nearest_exact2d(Tensor self, SymInt[2] output_size, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"nearest_exact"'
+
+  - func: _upsample_nearest_exact2d_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"nearest_exact"'
+
+  - func: _upsample_nearest_exact3d(Tensor self, SymInt[3] output_size, float? scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"nearest_exact"'
+      factors: (scales_d, scales_h, scales_w)
+
+  - func: _upsample_nearest_exact3d_backward(Tensor grad_output, SymInt[3] output_size, SymInt[5] input_size, float? scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"nearest_exact"'
+      factors: (scales_d, scales_h, scales_w)
+
+  - func: upsample_linear1d(Tensor self, SymInt[1] output_size, bool align_corners, float? scales=None) -> Tensor
+    family: resize
+    let:
+      mode: '"linear"'
+      factors: (scales,)
+
+  - func: upsample_linear1d_backward(Tensor grad_output, SymInt[1] output_size, SymInt[3] input_size, bool align_corners, float? scales=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"linear"'
+      factors: (scales,)
+
+  - func: upsample_bilinear2d(Tensor self, SymInt[2] output_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"linear"'
+
+  - func: upsample_bilinear2d_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"linear"'
+
+  - func: upsample_trilinear3d(Tensor self, SymInt[3] output_size, bool align_corners, float? scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"linear"'
+      factors: (scales_d, scales_h, scales_w)
+
+  - func: upsample_trilinear3d_backward(Tensor grad_output, SymInt[3] output_size, SymInt[5] input_size, bool align_corners, float? scales_d=None, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"linear"'
+      factors: (scales_d, scales_h, scales_w)
+
+  - func: upsample_bicubic2d(Tensor self, SymInt[2] output_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"cubic"'
+
+  - func: upsample_bicubic2d_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"cubic"'
+
+  - func: _upsample_bilinear2d_aa(Tensor self, SymInt[2] output_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"linear_aa"'
+
+  - func: _upsample_bilinear2d_aa_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"linear_aa"'
+
+  - func: _upsample_bicubic2d_aa(Tensor self, SymInt[2] output_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"cubic_aa"'
+
+  - func: _upsample_bicubic2d_aa_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"cubic_aa"'
+
+  - func: _upsample_lanczos2d_aa(Tensor self, SymInt[2] output_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize
+    let:
+      mode: '"lanczos_aa"'
+
+  - func: _upsample_lanczos2d_aa_backward(Tensor grad_output, SymInt[2] output_size, SymInt[4] input_size, bool align_corners, float? scales_h=None, float? scales_w=None) -> Tensor
+    family: resize_backward
+    let:
+      mode: '"lanczos_aa"'
+
+  - func: upsample_nearest2d.vec(Tensor input, SymInt[]? output_size, float[]? scale_factors) -> Tensor
+    let:
+      size: scaled_size(input, output_size, scale_factors)
+    shape: upsampled_shape(input.shape, size, 2)
+    dtype: input.dtype
+    composite: upsample_nearest2d.default(input, size, *(scale_factors or ()))
+
+  - func: upsample_bilinear2d.vec(Tensor input, SymInt[]? output_size, bool align_corners, float[]? scale_factors) -> Tensor
+    let:
+      size: scaled_size(input, output_size, scale_factors)
+    shape: upsampled_shape(input.shape, size, 2)
+    dtype: input.dtype
+    composite: upsample_bilinear2d.default(input, size, align_corners, *(scale_factors or ()))
+
+  - func: grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners) -> Tensor
+    family: grid_sampler
+    let: {rank: 2}
+
+  - func: grid_sampler_2d_backward(Tensor grad_output, Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners, bool[2] output_mask) -> (Tensor, Tensor)
+    family: grid_sampler_backward
+    let: {rank: 2}
+
+  - func: grid_sampler_3d(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners) -> Tensor
+    family: grid_sampler
+    let: {rank: 3}
+
+  - func: grid_sampler_3d_backward(Tensor grad_output, Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners, bool[2] output_mask) -> (Tensor, Tensor)
+    family: grid_sampler_backward
+    let: {rank: 3}
+
+  # == Borders and patches ==
+
+  - func: reflection_pad1d(Tensor self, SymInt[2] padding) -> Tensor
+    family: border
+    let: {rank: 1, mode: '"reflect"'}
+
+  - func: reflection_pad1d_backward(Tensor grad_output, Tensor self, SymInt[2] padding) -> Tensor
+    family: border_backward
+    let: {rank: 1, mode: '"reflect"'}
+
+  - func: reflection_pad2d(Tensor self, SymInt[4] padding) -> Tensor
+    family: border
+    let: {rank: 2, mode: '"reflect"'}
+
+  - func: reflection_pad2d_backward(Tensor grad_output, Tensor self, SymInt[4] padding) -> Tensor
+    family: border_backward
+    let: {rank: 2, mode: '"reflect"'}
+
+  - func: reflection_pad3d(Tensor self, SymInt[6] padding) -> Tensor
+    family: border
+    let: {rank: 3, mode: '"reflect"'}
+
+  - func: reflection_pad3d_backward(Tensor grad_output, Tensor self, SymInt[6] padding) -> Tensor
+    family: border_backward
+    let: {rank: 3, mode: '"reflect"'}
+
+  - func: replication_pad1d(Tensor self, SymInt[2] padding) -> Tensor
+    family: border
+    let: {rank: 1, mode: '"edge"'}
+
+  - func: replication_pad1d_backward(Tensor grad_output, Tensor self, SymInt[2] padding) -> Tensor
+    family: border_backward
+    let: {rank: 1, mode: '"edge"'}
+
+  - func: replication_pad2d(Tensor self, SymInt[4] padding) -> Tensor
+    family: border
+    let: {rank: 2, mode: '"edge"'}
+
+  - func: replication_pad2d_backward(Tensor grad_output, Tensor self, SymInt[4] padding) -> Tensor
+    family: border_backward
+    let: {rank: 2, mode: '"edge"'}
+
+  - func: replication_pad3d(Tensor self, SymInt[6] padding) -> Tensor
+    family: border
+    let: {rank: 3, mode: '"edge"'}
+
+  - func: replication_pad3d_backward(Tensor grad_output, Tensor self, SymInt[6] padding) -> Tensor
+    family: border_backward
+    let: {rank: 3, mode: '"edge"'}
+
+  - func: im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor
+    let:
+      window: patch_window(self.shape[-2:], kernel_size, dilation, padding, stride)
+    shape: patches_shape(self, window)
+    dtype: supported(self, "bool float complex")
+    dynamic: batched(self, core=3)
+    lower: patch_columns(self, window, result.shape)
+
+  - func: col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor
+    let:
+      window: patch_window(output_size, kernel_size, dilation, padding, stride)
+    shape: folded_shape(self, window, output_size)
+    dtype: supported(self, "bool float complex")
+    promote: cast(self, to=opmath(self))
+    dynamic: batched(self, core=2)
+    lower: summed_patches(self, window, output_size)
+
   # == Norms ==
 
   - func: native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)
@@ -2653,6 +3104,23 @@ ops:
     shape: wanted_shapes(output_mask, input, channels, channels)
     dtype: (same_float(input, grad_out), parameter, parameter)
 
+  - func: _batch_norm_with_update_functional(Tensor input, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor, Tensor running_mean_out, Tensor running_var_out)
+    family: batch_norm
+    let:
+      outcome: (*everything[:3], jnp.zeros(0), *everything[3:])
+    shape: (input.shape, saved, saved, (0,), channels, channels)
+    dtype: (input.dtype, statistic, statistic, uint8, running_mean.dtype, running_var.dtype)
+
+  - func: _batch_norm_with_update(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) running_mean, Tensor(b!) running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor)
+    family: batch_norm
+    let:
+      outcome: (*everything[:3], jnp.zeros(0), *everything[3:])
+    shape: (input.shape, saved, saved, (0,), channels, channels)
+    dtype: (input.dtype, statistic, statistic, uint8, running_mean.dtype, running_var.dtype)
+
+  - func: batch_norm_backward(Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve) -> (Tensor, Tensor, Tensor)
+    composite: native_batch_norm_backward(grad_out, input, weight, running_mean, running_var, save_mean, save_var, update, eps, output_mask)
+
   - func: _weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)
     let:
       axis: axis_of(v, dim)
@@ -2693,6 +3161,69 @@ ops:
     shape: (query.shape, key.shape, value.shape)
     dtype: same_float(grad_out, query, key, value)
 
+  - func: _scaled_dot_product_flash_attention(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)
+    family: fused_attention
+    let: {corner: '"last"', seed_slot: 6}
+    shape: (output, rows, None, None, None, None, (2,), (), (0,))
+    dtype: (query.dtype, float32, None, None, None, None, uint64, uint64, query.dtype)
+
+  - func: _scaled_dot_product_flash_attention_backward(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, Tensor philox_seed, Tensor philox_offset, *, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)
+    family: fused_attention_backward
+    let: {corner: '"last"'}
+
+  - func: _scaled_dot_product_cudnn_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor philox_seed, Tensor philox_offset, Tensor debug_attn_mask)
+    family: fused_attention
+    let: {seed_slot: 6}
+    shape: (output, (*rows, 1), None, None, None, None, (), (), None)
+    dtype: (query.dtype, float32, None, None, None, None, int64, int64, None)
+
+  - func: _scaled_dot_product_cudnn_attention_backward(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor philox_seed, Tensor philox_offset, Tensor attn_bias, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, *, float? scale=None) -> (Tensor, Tensor, Tensor)
+    family: fused_attention_backward
+
+  - func: _scaled_dot_product_efficient_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, bool is_causal=False, *, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, Tensor philox_offset)
+    family: fused_attention
+    let: {seed_slot: 2}
+    shape: (output, (*rows[:2], (rows[2] + 31) // 32 * 32 * compute_log_sumexp), (), ())
+    dtype: (query.dtype, float32, int64, int64)
+
+  - func: _scaled_dot_product_efficient_attention_backward(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor attn_bias, Tensor out, Tensor logsumexp, Tensor philox_seed, Tensor philox_offset, float dropout_p, bool[4] grad_input_mask, bool is_causal=False, *, float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)
+    family: fused_attention_backward
+    let: {grad_out: grad_out_}
+    shape: wanted_shapes((True, True, True, grad_input_mask[3]), query, key, value, attn_bias)
+    dynamic: [free, from_true_sizes(outcome)]
+
+  - func: _native_multi_head_attention(Tensor query, Tensor key, Tensor value, int embed_dim, int num_head, Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias, Tensor? mask=None, bool need_weights=True, bool average_attn_weights=True, int? mask_type=None) -> (Tensor, Tensor)
+    let:
+      batch: query.shape[0]
+      length: query.shape[1]
+      depth: embed_dim // num_head
+      affine: "lambda x, weight, bias: addmm(bias, reshape(x, [batch * length, embed_dim]), t(weight))"
+      operands: zip((query, key, value), split.Tensor(qkv_weight, embed_dim), split.Tensor(qkv_bias, embed_dim))
+      per_head: "[transpose.int(reshape(affine(*each), [batch, length, num_head, depth]), 1, 2) for each in operands]"
+      stacked: "[reshape(each, [batch * num_head, length, depth]) for each in per_head]"
+      scores: reshape(bmm(mul.Scalar(stacked[0], depth**-0.5), transpose.int(stacked[1], 1, 2)), [batch, num_head, length, length])
+      hidden: None if mask is None else ne.Scalar(reshape(mask, [batch, 1, 1, length]) if mask_type == 1 else mask, 0)
+      weights: _softmax(scores if mask is None else masked_fill.Scalar(scores, hidden, -inf), 3, False)
+      mixed: reshape(bmm(reshape(weights, [batch * num_head, length, length]), stacked[2]), [batch, num_head, length, depth])
+      shown: mean.dim(weights, [1]) if average_attn_weights else weights
+    check:
+      - rank(query, 3, name="the query")
+      - each_shaped((batch, length, embed_dim), query, key, value)
+    composite: (reshape(affine(transpose.int(mixed, 1, 2), proj_weight, proj_bias), query.shape), shown if need_weights else None)
+
+  - func: _transformer_encoder_layer_fwd(Tensor src, int embed_dim, int num_heads, Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias, bool use_gelu, bool norm_first, float eps, Tensor norm_weight_1, Tensor norm_bias_1, Tensor norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, Tensor ffn_bias_1, Tensor ffn_weight_2, Tensor ffn_bias_2, Tensor? mask=None, int? mask_type=None) -> Tensor
+    let:
+      first_norm: "lambda x: native_layer_norm(x, [embed_dim], norm_weight_1, norm_bias_1, eps)[0]"
+      second_norm: "lambda x: native_layer_norm(x, [embed_dim], norm_weight_2, norm_bias_2, eps)[0]"
+      x: first_norm(src) if norm_first else src
+      attention: _native_multi_head_attention(x, x, x, embed_dim, num_heads, qkv_weight, qkv_bias, proj_weight, proj_bias, mask, False, True, mask_type)[0]
+      middle: add.Tensor(attention, src) if norm_first else first_norm(add.Tensor(attention, src))
+      rows: reshape(second_norm(middle) if norm_first else middle, [src.shape[0] * src.shape[1], embed_dim])
+      wide: addmm(ffn_bias_1, rows, t(ffn_weight_1))
+      narrow: addmm(ffn_bias_2, gelu(wide) if use_gelu else relu(wide), t(ffn_weight_2))
+      total: add.Tensor(reshape(narrow, src.shape), middle)
+    composite: total if norm_first else second_norm(total)
+
   # == Losses ==
 
   - func: nll_loss_forward(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) -> (Tensor output, Tensor total_weight)
@@ -2714,6 +3245,141 @@ ops:
     family: nll_loss_backward
     let:
       axis: class_axis(self, target, weight, 4)
+
+  - func: mse_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor
+    family: elementwise_loss
+    let:
+      formula: "lambda x, y: jnp.square(x - y)"
+
+  - func: mse_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor
+    family: elementwise_loss_backward
+    let:
+      slope: "lambda x, y: 2 * (x - y)"
+
+  - func: huber_loss(Tensor self, Tensor target, int reduction=Mean, float delta=1.0) -> Tensor
+    family: elementwise_loss
+    let:
+      formula: "lambda x, y: jnp.where(abs(x - y) < delta, 0.5 * jnp.square(x - y), delta * (abs(x - y) - 0.5 * delta))"
+    check:
+      delta > 0: delta must be positive
+
+  - func: huber_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction, float delta) -> Tensor
+    family: elementwise_loss_backward
+    let:
+      slope: "lambda x, y: jnp.clip(x - y, -delta, delta)"
+
+  - func: smooth_l1_loss(Tensor self, Tensor target, int reduction=Mean, float beta=1.0) -> Tensor
+    family: elementwise_loss
+    let:
+      formula: "lambda x, y: jnp.where(abs(x - y) < beta, 0.5 * jnp.square(x - y) / beta, abs(x - y) - 0.5 * beta)"
+    check:
+      beta >= 0: beta cannot be negative
+    backward:
+      self: smooth_l1_loss_backward(grad, self, target, reduction, beta)
+      target: smooth_l1_loss_backward(grad, target, self, reduction, beta)
+
+  - func: smooth_l1_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction, float beta) -> Tensor
+    family: elementwise_loss_backward
+    let:
+      slope: "lambda x, y: jnp.where(x - y <= -beta, -1, jnp.where(x - y >= beta, 1, (x - y) / beta))"
+
+  - func: soft_margin_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor
+    family: elementwise_loss
+    let:
+      formula: "lambda x, y: jnp.log1p(jnp.exp(-x * y))"
+    dtype: supported(self, "float")
+
+  - func: soft_margin_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor
+    family: elementwise_loss_backward
+    let:
+      slope: "lambda x, y: -y * jax.nn.sigmoid(-x * y)"
+
+  - func: binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean) -> Tensor
+    family: elementwise_loss
+    let:
+      operands: (self, target, weight)
+      formula: probability_loss
+    dtype: same_float(self, target)
+    backward:
+      self: binary_cross_entropy_backward(grad, self, target, weight, reduction)
+
+  - func: binary_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean) -> Tensor
+    family: elementwise_loss_backward
+    let:
+      operands: (self, target, 1 if weight is None else weight)
+      slope: "lambda x, y, w: w * (x - y) / jnp.maximum((1 - x) * x, 1e-12)"
+
+  - func: binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, Tensor? pos_weight=None, int reduction=Mean) -> Tensor
+    family: elementwise_loss
+    let:
+      operands: (self, target, weight, pos_weight)
+      formula: logit_loss
+    check:
+      is_floating(self): the input must be a float
+    dtype: supported(target, "float")
+
+  - func: multi_margin_loss(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=Mean) -> Tensor
+    family: size_aware
+    let:
+      outcome: margin_loss(self, target, p, margin, weight, reduction)
+    check:
+      - index_typed(target, allowed="int64")
+      - each_sized(math.prod(margin_samples(self)), target)
+      - rank(target, 0, 1, name="the target")
+      - each_shaped([math.prod(self.shape[-1:])], weight)
+      - p == 1 or p == 2: p must be 1 or 2
+    shape: loss_shape(target.shape, reduction)
+    dtype: full_precision(self, weight)
+
+  - func: multi_margin_loss_backward(Tensor grad_output, Tensor self, Tensor target, Scalar p, Scalar margin, Tensor? weight=None, int reduction=Mean) -> Tensor
+    family: size_aware
+    let:
+      outcome: margin_loss_gradient(grad_output, self, target, p, margin, weight, reduction)
+    check:
+      - each_sized(math.prod(margin_samples(self)), target)
+      - each_sized(1 if reduction else target.size, grad_output)
+    shape: self.shape
+    dtype: full_precision(grad_output, self, weight)
+
+  - func: multilabel_margin_loss_forward(Tensor self, Tensor target, int reduction) -> (Tensor output, Tensor is_target)
+    family: size_aware
+    let:
+      outcome: multilabel_loss(self, target, reduction)
+    check:
+      - index_typed(target, allowed="int64")
+      - each_shaped(self.shape or [1], target.shape or [1])
+    shape: (loss_shape(margin_samples(self), reduction), target.shape)
+    dtype: full_precision(self)
+
+  - func: multilabel_margin_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction, Tensor is_target) -> Tensor
+    family: size_aware
+    let:
+      outcome: multilabel_loss_gradient(grad_output, self, target, reduction)
+    check:
+      - each_shaped(self.shape or [1], target.shape or [1])
+      - each_sized(1 if reduction else math.prod(margin_samples(self)), grad_output)
+    shape: self.shape
+    dtype: full_precision(grad_output, self)
+
+  - func: _ctc_loss(Tensor log_probs, Tensor targets, int[] input_lengths, int[] target_lengths, int blank=0, bool zero_infinity=False) -> (Tensor, Tensor)
+    family: ctc_loss
+    let:
+      longest: max(target_lengths, default=0)
+    backward:
+      log_probs: _ctc_loss_backward.default(grad[0], log_probs, targets, input_lengths, target_lengths, *result, blank, zero_infinity)
+
+  - func: _ctc_loss.Tensor(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, int blank=0, bool zero_infinity=False) -> (Tensor, Tensor)
+    family: ctc_loss
+    sizes:
+      longest:
+        bound: targets.shape[-1]
+        value: jnp.max(target_lengths)
+
+  - func: _ctc_loss_backward(Tensor grad, Tensor log_probs, Tensor targets, int[] input_lengths, int[] target_lengths, Tensor neg_log_likelihood, Tensor log_alpha, int blank, bool zero_infinity=False) -> Tensor
+    family: ctc_loss_backward
+
+  - func: _ctc_loss_backward.Tensor(Tensor grad, Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, Tensor neg_log_likelihood, Tensor log_alpha, int blank, bool zero_infinity=False) -> Tensor
+    family: ctc_loss_backward
 
   # == Embeddings ==
 
@@ -2740,6 +3406,122 @@ ops:
       - free(grad_output)
       - masked(indices, fill=padding_idx)
     lower: table_gradient(grad_output, indices, num_weights, padding_idx, scale_grad_by_freq)
+
+  - func: embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor
+    let:
+      outcome: renormalised_rows(self, indices, max_norm, norm_type)
+    check:
+      - rank(self, 2)
+      - index_typed(indices)
+    shape: self.shape
+    dtype: supported(self, "float")
+    dynamic:
+      - free(indices)
+      - from_true_sizes(outcome)
+    lower: outcome
+    variants: [inplace]
+
+  - func: _embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)
+    family: embedding_bag
+    shape: bag_shapes(weight, indices, offsets, mode, per_sample_weights, include_last_offset, padding_idx)
+    backward:
+      weight: _embedding_bag_backward(grad[0], indices, offsets, *result[1:], weight.shape[0], scale_grad_by_freq, mode, False, per_sample_weights, padding_idx)
+
+  - func: _embedding_bag_forward_only(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)
+    family: embedding_bag
+    shape: bag_shapes(weight, indices, offsets, mode, per_sample_weights, include_last_offset, padding_idx, forward_only=True)
+
+  - func: _embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, int padding_idx=-1) -> Tensor
+    family: size_aware
+    let:
+      outcome: bag_table_gradient(grad, indices, bag_numbers(indices, offsets), maximum_indices, num_weights, scale_grad_by_freq, mode, per_sample_weights, padding_idx)
+    check:
+      - lowerable(not sparse, "a sparse gradient")
+      - rank(grad, 2)
+      - each_shaped(indices.shape, per_sample_weights)
+      - each_shaped(grad.shape, maximum_indices if mode == 2 else None)
+    shape: (num_weights, grad.shape[1])
+    dtype: supported(grad, "float")
+
+  - func: _embedding_bag_dense_backward(Tensor grad, Tensor indices, Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, int mode, Tensor? per_sample_weights, int padding_idx=-1) -> Tensor
+    family: size_aware
+    let:
+      outcome: bag_table_gradient(grad, indices, offset2bag, maximum_indices, num_weights, scale_grad_by_freq, mode, per_sample_weights, padding_idx)
+    check:
+      - rank(grad, 2)
+      - each_shaped(indices.shape, offset2bag, per_sample_weights)
+      - each_shaped(grad.shape, maximum_indices if mode == 2 else None)
+    shape: (num_weights, grad.shape[1])
+    dtype: supported(grad, "float")
+
+  - func: _embedding_bag_per_sample_weights_backward(Tensor grad, Tensor weight, Tensor indices, Tensor offsets, Tensor offset2bag, int mode, int padding_idx=-1) -> Tensor
+    family: size_aware
+    let:
+      outcome: bag_weights_gradient(grad, weight, indices, offsets, padding_idx)
+    check:
+      - mode == 0: per_sample_weights needs the mode of a sum
+      - each_shaped(weight.shape[1:], grad.shape[1:])
+    shape: indices.shape
+    dtype: same_float(grad, weight)
+
+  # == Recurrent layers ==
+
+  - func: _thnn_fused_lstm_cell(Tensor input_gates, Tensor hidden_gates, Tensor cx, Tensor? input_bias=None, Tensor? hidden_bias=None) -> (Tensor, Tensor, Tensor)
+    family: recurrent_cell
+    check:
+      - rank(cx, 2, name="the state")
+      - each_shaped((cx.shape[0], 4 * cx.shape[1]), input_gates, hidden_gates)
+      - each_sized(4 * cx.shape[1], input_bias, hidden_bias)
+    shape: (cx.shape, cx.shape, input_gates.shape)
+    lower: lstm_step(input_gates + hidden_gates, cx, input_bias, hidden_bias)
+
+  - func: _thnn_fused_lstm_cell_backward_impl(Tensor? grad_hy, Tensor? grad_cy, Tensor cx, Tensor cy, Tensor workspace, bool has_bias) -> (Tensor, Tensor, Tensor)
+    family: recurrent_cell
+    check:
+      - each_shaped(cx.shape, grad_hy, grad_cy, cy)
+      - each_shaped((cx.shape[0], 4 * cx.shape[1]), workspace)
+    shape: wanted_shapes((True, True, has_bias), workspace, cx, workspace.shape[1:])
+    lower: lstm_step_gradients(grad_hy, grad_cy, cx, cy, workspace)
+
+  - func: _thnn_fused_gru_cell(Tensor input_gates, Tensor hidden_gates, Tensor hx, Tensor? input_bias=None, Tensor? hidden_bias=None) -> (Tensor, Tensor)
+    family: recurrent_cell
+    check:
+      - rank(hx, 2, name="the state")
+      - each_shaped((hx.shape[0], 3 * hx.shape[1]), input_gates, hidden_gates)
+      - each_sized(3 * hx.shape[1], input_bias, hidden_bias)
+    shape: (hx.shape, (hx.shape[0], 5 * hx.shape[1]))
+    lower: gru_step(input_gates, hidden_gates, hx, input_bias, hidden_bias)
+
+  - func: _thnn_fused_gru_cell_backward(Tensor grad_hy, Tensor workspace, bool has_bias) -> (Tensor, Tensor, Tensor, Tensor, Tensor)
+    family: recurrent_cell
+    let:
+      gates: (grad_hy.shape[0], 3 * grad_hy.shape[1])
+    check: each_shaped((grad_hy.shape[0], 5 * grad_hy.shape[1]), workspace)
+    shape: wanted_shapes((True, True, True, has_bias, has_bias), gates, gates, grad_hy, gates[1:], gates[1:])
+    lower: gru_step_gradients(grad_hy, workspace)
+
+  - func: mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool bidirectional, bool batch_first, bool train) -> (Tensor, Tensor, Tensor, Tensor)
+    family: size_aware
+    let:
+      outcome: lstm_layer(input, (weight0, weight1, weight2, weight3), (hx_, cx_), has_biases, reverse)
+    check:
+      - lowerable(mode == 2 and not batch_sizes, "a layer other than an unpacked LSTM")
+      - rank(input, 3)
+      - each_sized(input.shape[1] * hidden_size, hx_, cx_)
+      - each_shaped((4 * hidden_size, input.shape[2]), weight0)
+    shape: ((*input.shape[:2], hidden_size), hx_.shape, cx_.shape, (0,))
+    dtype: (supported(input, "float"), hx_.dtype, cx_.dtype, uint8)
+
+  - func: mkldnn_rnn_layer_backward(Tensor input, Tensor weight1, Tensor weight2, Tensor weight3, Tensor weight4, Tensor hx_, Tensor cx_tmp, Tensor output, Tensor hy_, Tensor cy_, Tensor? grad_output, Tensor? grad_hy, Tensor? grad_cy, bool reverse, int mode, int hidden_size, int num_layers, bool has_biases, bool train, bool bidirectional, int[] batch_sizes, bool batch_first, Tensor workspace) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
+    family: size_aware
+    let:
+      outcome: lstm_layer_gradients((grad_output, grad_hy, grad_cy), input, (weight1, weight2, weight3, weight4), (hx_, cx_tmp), has_biases, reverse)
+    check:
+      - lowerable(mode == 2 and not batch_sizes, "a layer other than an unpacked LSTM")
+      - each_shaped((*input.shape[:2], hidden_size), grad_output)
+      - each_sized(input.shape[1] * hidden_size, hx_, cx_tmp, grad_hy, grad_cy)
+    shape: (input.shape, weight1.shape, weight2.shape, (4 * hidden_size,), (4 * hidden_size,), hx_.shape, cx_tmp.shape)
+    dtype: float32
 
   # == Random ==
 
@@ -3052,11 +3834,15 @@ ops:
     family: linalg
     shape: solution_shape(input2, self)
     lower: solved_by_cholesky(input2, self, upper)
+    backward:
+      input2: cholesky_solution_gradient(grad, input2, result, upper)
 
   - func: cholesky_inverse(Tensor self, bool upper=False) -> Tensor
     family: linalg
     shape: solution_shape(self, self)
     lower: inverted_by_cholesky(self, upper)
+    backward:
+      self: cholesky_solution_gradient(grad, self, result, upper)
 
   - func: linalg_lu_factor_ex(Tensor A, *, bool pivot=True, bool check_errors=False) -> (Tensor LU, Tensor pivots, Tensor info)
     family: linalg
@@ -3245,7 +4031,9 @@ ops:
     check: supported(self, "int float complex")
     shape: cross_shape(self, other, dim)
     dtype: identical_dtype(self, other)
-    dynamic: pointwise
+    dynamic:
+      - exact_along(self, other, along=dim)
+      - pointwise
     lower: jnp.cross(self, other, axis=dim)
     variants: [out]
 
@@ -3267,19 +4055,22 @@ ops:
       x2: _cdist_backward(grad.mT, x2, x1, p, result.mT)
 
   - func: _cdist_backward(Tensor grad, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor
-    shape: (*same_shape(distances_shape(x1, x2), grad, cdist)[:-1], x1.shape[-1])
+    let:
+      shape: (*same_shape(distances_shape(x1, x2), grad, cdist)[:-1], x1.shape[-1])
+      is_empty: is_size(cdist.size * x1.size, 0)
+    shape: x1.shape if is_empty else shape
     dtype: float_only(*tensors)
     dynamic:
       - lined_up_batches
       - masked
-    lower: row_distances_gradient(grad, x1, x2, p, cdist)
+    lower: jnp.zeros_like(x1) if is_empty else row_distances_gradient(grad, x1, x2, p, cdist)
 
   - func: _pdist_forward(Tensor self, float p=2) -> Tensor
     check:
       - rank(self, 2)
       - p >= 0
     shape: (self.shape[0] * (self.shape[0] - 1) // 2,)
-    dtype: never_half(self.dtype)
+    dtype: self.dtype if is_size(self.size * (self.shape[0] - 1), 0) else never_half(self.dtype)
     dynamic:
       - exact_along(self, along=0)
       - masked(self)
@@ -3747,23 +4538,11 @@ ops:
     dtype: (self.dtype, growth_tracker.dtype)
     lower: (jnp.where(found_inf.reshape(()) != 0, self * scale_backoff_factor, kept), jnp.where(is_due, 0, streak))
 
-  - func: _amp_update_scale_(Tensor(a!) self, Tensor(b!) growth_tracker, Tensor found_inf, float scale_growth_factor, float scale_backoff_factor, int growth_interval) -> Tensor(a!)
-    let:
-      streak: jnp.where(found_inf.reshape(()) != 0, 0, growth_tracker + 1)
-      is_due: (found_inf.reshape(()) == 0) & (streak == growth_interval)
-      grown: self * scale_growth_factor
-      kept: jnp.where(is_due.reshape(()) & jnp.isfinite(grown), grown, self)
-    check:
-      self.size == growth_tracker.size == found_inf.size == 1: every tensor must have one element
-      (self.dtype, growth_tracker.dtype) == (float32, int32): expected a float scale and an int tracker
-    shape: (self.shape, growth_tracker.shape)
-    dtype: (self.dtype, growth_tracker.dtype)
-    lower: (jnp.where(found_inf.reshape(()) != 0, self * scale_backoff_factor, kept), jnp.where(is_due, 0, streak))
-
   - func: _amp_foreach_non_finite_check_and_unscale(Tensor[] self, Tensor found_inf, Tensor inv_scale) -> (Tensor[] self_out, Tensor found_inf_out)
     let:
       overflows: "[any(logical_or(isnan(each), isinf(each))) for each in self]"
       factor: view(inv_scale, [])
     check:
       found_inf.size == inv_scale.size == 1: found_inf and inv_scale must have one element
+      found_inf.dtype == inv_scale.dtype == float32: found_inf and inv_scale must be float tensors
     composite: ([mul(each, factor) for each in self], masked_fill(found_inf, any(stack(overflows)), 1.0))

@@ -35,13 +35,15 @@ def with_derivative(
     ]
     # JAX may call the functions below long after this trace, and inside traces of its own.
     context = replace(trace.current(), checks=[])
+    # With no list to join, a check is left in the program for `checkify`.
+    checks = trace.current().checks
 
     def rebuild(arrays: Sequence[Any]) -> list[Any]:
         given = dict(zip(slots, arrays))
         return list(structure.unflatten([given.get(i, leaf) for i, leaf in enumerate(flat)]))
 
     def primal(*arrays: Any) -> Any:
-        with trace.tracing(replace(context, memo={})):
+        with trace.tracing(replace(context, memo={}, checks=None if checks is None else [])):
             return function(*rebuild(arrays))
 
     def forward(*arrays: Any) -> tuple[Any, Any]:

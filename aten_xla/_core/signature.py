@@ -108,7 +108,7 @@ class Parameter:
             return self.optional
         match self.kind:
             case Kind.TENSOR:
-                return is_tensor(value) or (loosely and is_number(value))
+                return is_tensor(value) or (loosely and (is_number(value) or _is_jax_size(value)))
             case Kind.SCALAR | Kind.FLOAT:
                 return is_number(value) or _is_jax_size(value) or (loosely and _is_0d(value))
             case Kind.INT | Kind.SIZE:

@@ -67,6 +67,18 @@ def _integer_power(base: Array, exponent: Array) -> Array:
     return jnp.where((exponent < 0) & (jnp.abs(base) != 1), 0, total)
 
 
+def common_divisor(left: Array, right: Array) -> Array:
+    """Euclid's algorithm, unsigned: JAX's never ends on the most negative integer."""
+    unsigned = jnp.dtype(f"uint{8 * left.dtype.itemsize}")
+    start = tuple(jnp.abs(each).astype(unsigned) for each in jnp.broadcast_arrays(left, right))
+
+    def step(pair: tuple[Array, ...]) -> tuple[Array, ...]:
+        done = pair[1] == 0
+        return jnp.where(done, *pair), jnp.where(done, pair[1], lax.rem(*pair))
+
+    return lax.while_loop(lambda pair: jnp.any(pair[1] != 0), step, start)[0].astype(left.dtype)
+
+
 def power_slope(grad: Array, base: Array, exponent: Any) -> Array:
     base = convert(base, grad.dtype)
     return jnp.where(exponent == 0, 0, grad * jnp.conj(exponent * power(base, exponent - 1)))

@@ -13,7 +13,7 @@ from aten_xla._core.dtypes import DType
 from aten_xla._core.errors import Rejected
 from aten_xla._core.sizes import Dim, identical
 from aten_xla._core.symbols import Number, scalar_type
-from aten_xla._core.tensors import Array, Spec, Tensor, data_of, valid_mask
+from aten_xla._core.tensors import Array, Spec, Tensor, data_of, fill_padding, valid_mask
 from aten_xla.rules.dtypes import is_bool, is_complex, is_integral, promoted
 from aten_xla.rules.shapes import broadcast, same_shape, same_size
 
@@ -33,9 +33,7 @@ def require_each(
     kind: type[Exception] = RuntimeError,
 ) -> None:
     """Require a condition of every true element."""
-    if isinstance(tensor, Number):
-        trace.require(condition(tensor), message, kind)
-    elif has_data(tensor) and not identical(tensor.size, 0):
+    if has_data(tensor) and not identical(tensor.size, 0):
         passed, inside = condition(data_of(tensor)), valid_mask(tensor.shape)
         trace.require(passed if inside is None else passed | ~inside, message, kind)
 
@@ -52,9 +50,11 @@ def is_mask(tensor: Tensor) -> bool:
 def valid_divisor(dividend: Tensor, divisor: Tensor) -> bool:
     """Integer division by zero raises in torch, and gives a plausible number in XLA."""
     elements = math.prod(broadcast(dividend, divisor))
-    if is_integral(promoted(dividend, divisor)) and has_data(elements):
-        nothing_divided = getattr(elements == 0, "value", elements == 0)
-        require_each(divisor, lambda each: (each != 0) | nothing_divided, "ZeroDivisionError")
+    if is_integral(promoted(dividend, divisor)) and has_data(elements, divisor):
+        if not isinstance(divisor, Number):
+            divisor = fill_padding(divisor, 1)
+            divisor = Number.wrap(jnp.all(data_of(divisor) != 0))
+        trace.require((divisor != 0) | (elements == 0), "ZeroDivisionError")
     return True
 
 

@@ -19,10 +19,13 @@ from . import selection
 from . import scalars_and_assertions
 from . import convolution
 from . import pooling
+from . import resizing
+from . import borders_and_patches
 from . import norms
 from . import attention
 from . import losses
 from . import embeddings
+from . import recurrent_layers
 from . import random
 from . import linear_algebra
 from . import distances
@@ -49,10 +52,13 @@ OPS += selection.OPS
 OPS += scalars_and_assertions.OPS
 OPS += convolution.OPS
 OPS += pooling.OPS
+OPS += resizing.OPS
+OPS += borders_and_patches.OPS
 OPS += norms.OPS
 OPS += attention.OPS
 OPS += losses.OPS
 OPS += embeddings.OPS
+OPS += recurrent_layers.OPS
 OPS += random.OPS
 OPS += linear_algebra.OPS
 OPS += distances.OPS

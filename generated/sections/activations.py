@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::elu [39d7b79f59]
+# --- aten::elu [ce5c4ac6b7]
 def infer_elu(
     self: rt.Tensor, alpha: rt.Scalar, scale: rt.Scalar, input_scale: rt.Scalar
 ) -> rt.Spec:
@@ -76,6 +76,7 @@ OPS.append(
         infer=infer_elu,
         lower=lower_elu,
         dynamic=pad_elu,
+        is_pointwise=True,
         derive=derive_elu,
         onnx=onnx_elu,
         variants=["inplace", "out"],
@@ -83,7 +84,7 @@ OPS.append(
 )
 
 
-# --- aten::elu_backward [36ac935575]
+# --- aten::elu_backward [a62905c93b]
 def infer_elu_backward(
     grad_output: rt.Tensor,
     alpha: rt.Scalar,
@@ -137,6 +138,7 @@ OPS.append(
         infer=infer_elu_backward,
         lower=lower_elu_backward,
         dynamic=pad_elu_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
@@ -195,7 +197,7 @@ OPS.append(
 )
 
 
-# --- aten::log_sigmoid_forward [56f556566a]
+# --- aten::log_sigmoid_forward [9f2a61a165]
 def infer_log_sigmoid_forward(self: rt.Tensor) -> Any:
     return rt.specs((self.shape, self.shape), rules.float_only(self))
 
@@ -225,6 +227,7 @@ OPS.append(
         infer=infer_log_sigmoid_forward,
         lower=lower_log_sigmoid_forward,
         dynamic=pad_log_sigmoid_forward,
+        is_pointwise=True,
         derive=derive_log_sigmoid_forward,
         onnx=onnx_log_sigmoid_forward,
         variants=["out"],
@@ -266,7 +269,7 @@ OPS.append(
 )
 
 
-# --- aten::relu [477b664f97]
+# --- aten::relu [310f18bf87]
 def infer_relu(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -295,6 +298,7 @@ OPS.append(
         infer=infer_relu,
         lower=lower_relu,
         dynamic=pad_relu,
+        is_pointwise=True,
         derive=derive_relu,
         onnx=onnx_relu,
         variants=["inplace", "out"],
@@ -303,7 +307,7 @@ OPS.append(
 )
 
 
-# --- aten::threshold [bc6b6c1ae4]
+# --- aten::threshold [9d3c5cfbfd]
 def infer_threshold(self: rt.Tensor, threshold: rt.Scalar, value: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -332,13 +336,14 @@ OPS.append(
         infer=infer_threshold,
         lower=lower_threshold,
         dynamic=pad_threshold,
+        is_pointwise=True,
         onnx=onnx_threshold,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::threshold_backward [c4cbba90f2]
+# --- aten::threshold_backward [f8d56f809b]
 def infer_threshold_backward(
     grad_output: rt.Tensor, self: rt.Tensor, threshold: rt.Scalar
 ) -> rt.Spec:
@@ -365,12 +370,13 @@ OPS.append(
         infer=infer_threshold_backward,
         lower=lower_threshold_backward,
         dynamic=pad_threshold_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::leaky_relu [59c1d5bb5b]
+# --- aten::leaky_relu [ec8888d4fa]
 def infer_leaky_relu(self: rt.Tensor, negative_slope: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -395,13 +401,14 @@ OPS.append(
         infer=infer_leaky_relu,
         lower=lower_leaky_relu,
         dynamic=pad_leaky_relu,
+        is_pointwise=True,
         onnx=onnx_leaky_relu,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::leaky_relu_backward [132d311bf7]
+# --- aten::leaky_relu_backward [1095aa675d]
 def infer_leaky_relu_backward(
     grad_output: rt.Tensor, self: rt.Tensor, negative_slope: rt.Scalar, self_is_result: bool
 ) -> rt.Spec:
@@ -440,12 +447,13 @@ OPS.append(
         infer=infer_leaky_relu_backward,
         lower=lower_leaky_relu_backward,
         dynamic=pad_leaky_relu_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::hardtanh [2ba60acd32]
+# --- aten::hardtanh [384b8e2158]
 def infer_hardtanh(self: rt.Tensor, min_val: rt.Scalar, max_val: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -480,6 +488,7 @@ OPS.append(
         infer=infer_hardtanh,
         lower=lower_hardtanh,
         dynamic=pad_hardtanh,
+        is_pointwise=True,
         derive=derive_hardtanh,
         onnx=onnx_hardtanh,
         variants=["inplace", "out"],
@@ -487,7 +496,7 @@ OPS.append(
 )
 
 
-# --- aten::hardtanh_backward [04d63878e9]
+# --- aten::hardtanh_backward [ee41947394]
 def infer_hardtanh_backward(
     grad_output: rt.Tensor, self: rt.Tensor, min_val: rt.Scalar, max_val: rt.Scalar
 ) -> rt.Spec:
@@ -514,12 +523,13 @@ OPS.append(
         infer=infer_hardtanh_backward,
         lower=lower_hardtanh_backward,
         dynamic=pad_hardtanh_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::hardsigmoid [49bd170269]
+# --- aten::hardsigmoid [50f876315c]
 def infer_hardsigmoid(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -548,6 +558,7 @@ OPS.append(
         infer=infer_hardsigmoid,
         lower=lower_hardsigmoid,
         dynamic=pad_hardsigmoid,
+        is_pointwise=True,
         derive=derive_hardsigmoid,
         onnx=onnx_hardsigmoid,
         variants=["inplace", "out"],
@@ -555,7 +566,7 @@ OPS.append(
 )
 
 
-# --- aten::hardsigmoid_backward [45dc71ca7d]
+# --- aten::hardsigmoid_backward [e8e0c474ac]
 def infer_hardsigmoid_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
 
@@ -578,12 +589,13 @@ OPS.append(
         infer=infer_hardsigmoid_backward,
         lower=lower_hardsigmoid_backward,
         dynamic=pad_hardsigmoid_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::hardswish [af8e96e711]
+# --- aten::hardswish [6fb823c9e4]
 def infer_hardswish(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -612,6 +624,7 @@ OPS.append(
         infer=infer_hardswish,
         lower=lower_hardswish,
         dynamic=pad_hardswish,
+        is_pointwise=True,
         derive=derive_hardswish,
         onnx=onnx_hardswish,
         variants=["inplace", "out"],
@@ -619,7 +632,7 @@ OPS.append(
 )
 
 
-# --- aten::hardswish_backward [71f0d09e79]
+# --- aten::hardswish_backward [f1211672db]
 def infer_hardswish_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
 
@@ -643,12 +656,13 @@ OPS.append(
         infer=infer_hardswish_backward,
         lower=lower_hardswish_backward,
         dynamic=pad_hardswish_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::hardshrink [96e1c92e03]
+# --- aten::hardshrink [d585651c4f]
 def infer_hardshrink(self: rt.Tensor, lambd: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -673,13 +687,14 @@ OPS.append(
         infer=infer_hardshrink,
         lower=lower_hardshrink,
         dynamic=pad_hardshrink,
+        is_pointwise=True,
         onnx=onnx_hardshrink,
         variants=["out"],
     )
 )
 
 
-# --- aten::hardshrink_backward [d3d48179dd]
+# --- aten::hardshrink_backward [da19d8e0b5]
 def infer_hardshrink_backward(grad_out: rt.Tensor, self: rt.Tensor, lambd: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_out, self), rules.float_only(grad_out, self))
 
@@ -704,12 +719,13 @@ OPS.append(
         infer=infer_hardshrink_backward,
         lower=lower_hardshrink_backward,
         dynamic=pad_hardshrink_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::softshrink [cca53264e0]
+# --- aten::softshrink [f2f427d02e]
 def infer_softshrink(self: rt.Tensor, lambd: rt.Scalar) -> rt.Spec:
     rt.require(lambd >= 0, "lambd cannot be negative")
     return rt.spec(rules.broadcast(self), rules.float_only(self))
@@ -737,6 +753,7 @@ OPS.append(
         infer=infer_softshrink,
         lower=lower_softshrink,
         dynamic=pad_softshrink,
+        is_pointwise=True,
         onnx=onnx_softshrink,
         variants=["out"],
     )
@@ -758,7 +775,7 @@ OPS.append(
 )
 
 
-# --- aten::softplus [d247fec31a]
+# --- aten::softplus [5c253188a7]
 def infer_softplus(self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -803,6 +820,7 @@ OPS.append(
         infer=infer_softplus,
         lower=lower_softplus,
         dynamic=pad_softplus,
+        is_pointwise=True,
         derive=derive_softplus,
         onnx=onnx_softplus,
         variants=["out"],
@@ -810,7 +828,7 @@ OPS.append(
 )
 
 
-# --- aten::softplus_backward [76dcbb2333]
+# --- aten::softplus_backward [9a9ec078a3]
 def infer_softplus_backward(
     grad_output: rt.Tensor, self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar
 ) -> rt.Spec:
@@ -840,12 +858,13 @@ OPS.append(
         infer=infer_softplus_backward,
         lower=lower_softplus_backward,
         dynamic=pad_softplus_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::sigmoid [d28fa86925]
+# --- aten::sigmoid [b6ca4349f4]
 def infer_sigmoid(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -870,13 +889,14 @@ OPS.append(
         infer=infer_sigmoid,
         lower=lower_sigmoid,
         dynamic=pad_sigmoid,
+        is_pointwise=True,
         onnx=onnx_sigmoid,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::sigmoid_backward [65fa404da1]
+# --- aten::sigmoid_backward [15c685c6d5]
 def infer_sigmoid_backward(grad_output: rt.Tensor, output: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, output), rules.inexact_only(grad_output, output))
 
@@ -897,12 +917,13 @@ OPS.append(
         infer=infer_sigmoid_backward,
         lower=lower_sigmoid_backward,
         dynamic=pad_sigmoid_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::tanh [679d5df82e]
+# --- aten::tanh [35867c3f48]
 def infer_tanh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -927,6 +948,7 @@ OPS.append(
         infer=infer_tanh,
         lower=lower_tanh,
         dynamic=pad_tanh,
+        is_pointwise=True,
         onnx=onnx_tanh,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -934,7 +956,7 @@ OPS.append(
 )
 
 
-# --- aten::tanh_backward [be3edc0c5e]
+# --- aten::tanh_backward [8943fd2070]
 def infer_tanh_backward(grad_output: rt.Tensor, output: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, output), rules.inexact_only(grad_output, output))
 
@@ -955,12 +977,13 @@ OPS.append(
         infer=infer_tanh_backward,
         lower=lower_tanh_backward,
         dynamic=pad_tanh_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::silu [81ea76a0f8]
+# --- aten::silu [af1bbf3cd5]
 def infer_silu(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.inexact_only(self))
 
@@ -989,6 +1012,7 @@ OPS.append(
         infer=infer_silu,
         lower=lower_silu,
         dynamic=pad_silu,
+        is_pointwise=True,
         derive=derive_silu,
         onnx=onnx_silu,
         variants=["inplace", "out"],
@@ -996,7 +1020,7 @@ OPS.append(
 )
 
 
-# --- aten::silu_backward [8ed01eb605]
+# --- aten::silu_backward [dcaba49c2b]
 def infer_silu_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.inexact_only(grad_output, self))
 
@@ -1018,12 +1042,13 @@ OPS.append(
         infer=infer_silu_backward,
         lower=lower_silu_backward,
         dynamic=pad_silu_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::mish [251041a9b7]
+# --- aten::mish [0deccf0bd2]
 def infer_mish(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -1052,6 +1077,7 @@ OPS.append(
         infer=infer_mish,
         lower=lower_mish,
         dynamic=pad_mish,
+        is_pointwise=True,
         derive=derive_mish,
         onnx=onnx_mish,
         variants=["inplace", "out"],
@@ -1059,7 +1085,7 @@ OPS.append(
 )
 
 
-# --- aten::mish_backward [9703b18012]
+# --- aten::mish_backward [8e13fef4f6]
 def infer_mish_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
 
@@ -1081,12 +1107,13 @@ OPS.append(
         infer=infer_mish_backward,
         lower=lower_mish_backward,
         dynamic=pad_mish_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::gelu [15628d825c]
+# --- aten::gelu [496499a06b]
 def infer_gelu(self: rt.Tensor, approximate: str) -> rt.Spec:
     rules.one_of(approximate, "none", "tanh")
     return rt.spec(rules.broadcast(self), rules.float_only(self))
@@ -1116,6 +1143,7 @@ OPS.append(
         infer=infer_gelu,
         lower=lower_gelu,
         dynamic=pad_gelu,
+        is_pointwise=True,
         derive=derive_gelu,
         onnx=onnx_gelu,
         variants=["inplace", "out"],
@@ -1123,9 +1151,13 @@ OPS.append(
 )
 
 
-# --- aten::gelu_backward [e4593e81cb]
+# --- aten::gelu_backward [d7c25c3153]
 def infer_gelu_backward(grad_output: rt.Tensor, self: rt.Tensor, approximate: str) -> rt.Spec:
     rules.one_of(approximate, "none", "tanh")
+    rt.require(
+        rules.float_only(grad_output) and rules.float_only(self),
+        "expected float_only(grad_output) and float_only(self)",
+    )
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
 
 
@@ -1149,12 +1181,13 @@ OPS.append(
         infer=infer_gelu_backward,
         lower=lower_gelu_backward,
         dynamic=pad_gelu_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::_prelu_kernel [b1f6e22c9a]
+# --- aten::_prelu_kernel [08e63f2365]
 def infer__prelu_kernel(self: rt.Tensor, weight: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, weight), rules.float_only(self, weight))
 
@@ -1179,13 +1212,14 @@ OPS.append(
         infer=infer__prelu_kernel,
         lower=lower__prelu_kernel,
         dynamic=pad__prelu_kernel,
+        is_pointwise=True,
         onnx=onnx__prelu_kernel,
         variants=["out"],
     )
 )
 
 
-# --- aten::_prelu_kernel_backward [95ad488dc7]
+# --- aten::_prelu_kernel_backward [17ddc69ee1]
 def infer__prelu_kernel_backward(grad_output: rt.Tensor, self: rt.Tensor, weight: rt.Tensor) -> Any:
     return rt.specs(
         (rules.broadcast(grad_output, self, weight),) * 2,
@@ -1219,6 +1253,7 @@ OPS.append(
         infer=infer__prelu_kernel_backward,
         lower=lower__prelu_kernel_backward,
         dynamic=pad__prelu_kernel_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
@@ -1389,10 +1424,11 @@ OPS.append(
 )
 
 
-# --- aten::_softmax_backward_data [364296d13c]
+# --- aten::_softmax_backward_data [b89c2c686f]
 def infer__softmax_backward_data(
     grad_output: rt.Tensor, output: rt.Tensor, dim: int, input_dtype: rt.DType
 ) -> rt.Spec:
+    rt.require(rules.float_only(grad_output, output), "expected float_only(grad_output, output)")
     axes = rules.axes_of(output, dim)
     return rt.spec(rules.same_shape(grad_output, output), rules.supported(input_dtype, "float"))
 
@@ -1425,10 +1461,11 @@ OPS.append(
 )
 
 
-# --- aten::_log_softmax_backward_data [9cb58cd0a3]
+# --- aten::_log_softmax_backward_data [75b03d1ee6]
 def infer__log_softmax_backward_data(
     grad_output: rt.Tensor, output: rt.Tensor, dim: int, input_dtype: rt.DType
 ) -> rt.Spec:
+    rt.require(rules.float_only(grad_output, output), "expected float_only(grad_output, output)")
     axes = rules.axes_of(output, dim)
     return rt.spec(rules.same_shape(grad_output, output), rules.supported(input_dtype, "float"))
 

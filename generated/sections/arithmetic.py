@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::add.Tensor [19a7b5c394]
+# --- aten::add.Tensor [406596c776]
 def infer_add_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.Spec:
     rules.valid_factor(alpha, rules.promoted(self, other))
     return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
@@ -44,6 +44,7 @@ OPS.append(
         infer=infer_add_tensor,
         lower=lower_add_tensor,
         dynamic=pad_add_tensor,
+        is_pointwise=True,
         onnx=onnx_add_tensor,
         variants=["inplace", "out"],
     )
@@ -73,7 +74,7 @@ OPS.append(
 )
 
 
-# --- aten::sub.Tensor [9eaffad090]
+# --- aten::sub.Tensor [af3e48e88b]
 def infer_sub_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.Spec:
     rt.require(
         not (rules.is_bool(self) or rules.is_bool(other)),
@@ -107,6 +108,7 @@ OPS.append(
         infer=infer_sub_tensor,
         lower=lower_sub_tensor,
         dynamic=pad_sub_tensor,
+        is_pointwise=True,
         onnx=onnx_sub_tensor,
         variants=["inplace", "out"],
     )
@@ -180,7 +182,7 @@ OPS.append(
 )
 
 
-# --- aten::mul.Tensor [9c493500ee]
+# --- aten::mul.Tensor [ef471842ad]
 def infer_mul_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
 
@@ -205,6 +207,7 @@ OPS.append(
         infer=infer_mul_tensor,
         lower=lower_mul_tensor,
         dynamic=pad_mul_tensor,
+        is_pointwise=True,
         onnx=onnx_mul_tensor,
         variants=["inplace", "out"],
     )
@@ -230,7 +233,7 @@ OPS.append(
 )
 
 
-# --- aten::div.Tensor [4ec1881167]
+# --- aten::div.Tensor [7d711e6be2]
 def infer_div_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.floating(self, other))
 
@@ -255,6 +258,7 @@ OPS.append(
         infer=infer_div_tensor,
         lower=lower_div_tensor,
         dynamic=pad_div_tensor,
+        is_pointwise=True,
         onnx=onnx_div_tensor,
         variants=["inplace", "out"],
     )
@@ -280,7 +284,7 @@ OPS.append(
 )
 
 
-# --- aten::div.Tensor_mode [1d1c6f3ba6]
+# --- aten::div.Tensor_mode [c7734b62e3]
 def infer_div_tensor_mode(self: rt.Tensor, other: rt.Tensor, rounding_mode: str | None) -> rt.Spec:
     rules.one_of(rounding_mode, None, "trunc", "floor")
     rt.require(
@@ -313,6 +317,7 @@ OPS.append(
         infer=infer_div_tensor_mode,
         lower=lower_div_tensor_mode,
         dynamic=pad_div_tensor_mode,
+        is_pointwise=True,
         variants=["inplace", "out"],
     )
 )
@@ -362,7 +367,7 @@ OPS.append(
 )
 
 
-# --- aten::fmod.Tensor [b8a0e51d05]
+# --- aten::fmod.Tensor [afd06afe73]
 def infer_fmod_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(rules.valid_divisor(self, other), "expected valid_divisor(self, other)")
     return rt.spec(rules.broadcast(self, other), rules.real_only(self, other))
@@ -392,6 +397,7 @@ OPS.append(
         infer=infer_fmod_tensor,
         lower=lower_fmod_tensor,
         dynamic=pad_fmod_tensor,
+        is_pointwise=True,
         onnx=onnx_fmod_tensor,
         variants=["inplace", "out"],
     )
@@ -421,7 +427,7 @@ OPS.append(
 )
 
 
-# --- aten::remainder.Tensor [41726f25fc]
+# --- aten::remainder.Tensor [e24bfa4eed]
 def infer_remainder_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(rules.valid_divisor(self, other), "expected valid_divisor(self, other)")
     return rt.spec(rules.broadcast(self, other), rules.real_only(self, other))
@@ -435,6 +441,12 @@ def lower_remainder_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -
 def pad_remainder_tensor(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     self, other = rules.pointwise(self, other, result=result)
     return [self, other]
+
+
+def derive_remainder_tensor(
+    grad: Any, result: Any, self: rt.Tensor, other: rt.Tensor
+) -> dict[str, Any]:
+    return {"self": lambda: grad, "other": lambda: -grad * ops.floor_divide(self, other)}
 
 
 def onnx_remainder_tensor(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
@@ -455,6 +467,8 @@ OPS.append(
         infer=infer_remainder_tensor,
         lower=lower_remainder_tensor,
         dynamic=pad_remainder_tensor,
+        is_pointwise=True,
+        derive=derive_remainder_tensor,
         onnx=onnx_remainder_tensor,
         variants=["inplace", "out"],
     )
@@ -514,7 +528,7 @@ OPS.append(
 )
 
 
-# --- aten::pow.Tensor_Tensor [6e1faa3e3d]
+# --- aten::pow.Tensor_Tensor [b741fbcbeb]
 def infer_pow_tensor_tensor(self: rt.Tensor, exponent: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, exponent), "int float complex"),
@@ -552,6 +566,7 @@ OPS.append(
         infer=infer_pow_tensor_tensor,
         lower=lower_pow_tensor_tensor,
         dynamic=pad_pow_tensor_tensor,
+        is_pointwise=True,
         derive=derive_pow_tensor_tensor,
         onnx=onnx_pow_tensor_tensor,
         variants=["inplace", "out"],
@@ -559,7 +574,7 @@ OPS.append(
 )
 
 
-# --- aten::pow.Tensor_Scalar [076941a0ea]
+# --- aten::pow.Tensor_Scalar [5bef041605]
 def infer_pow_tensor_scalar(self: rt.Tensor, exponent: rt.Scalar) -> rt.Spec:
     rt.require(
         not rules.is_integral(rules.promoted(self, exponent)) or exponent >= 0,
@@ -602,6 +617,7 @@ OPS.append(
         infer=infer_pow_tensor_scalar,
         lower=lower_pow_tensor_scalar,
         dynamic=pad_pow_tensor_scalar,
+        is_pointwise=True,
         derive=derive_pow_tensor_scalar,
         onnx=onnx_pow_tensor_scalar,
         variants=["inplace", "out"],
@@ -628,7 +644,7 @@ OPS.append(
 )
 
 
-# --- aten::addcmul [a218ce3ae2]
+# --- aten::addcmul [cd9d50a0d6]
 def infer_addcmul(
     self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
 ) -> rt.Spec:
@@ -665,13 +681,14 @@ OPS.append(
         infer=infer_addcmul,
         lower=lower_addcmul,
         dynamic=pad_addcmul,
+        is_pointwise=True,
         onnx=onnx_addcmul,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::addcdiv [2342b051b0]
+# --- aten::addcdiv [bf9b4e3882]
 def infer_addcdiv(
     self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
 ) -> rt.Spec:
@@ -708,13 +725,14 @@ OPS.append(
         infer=infer_addcdiv,
         lower=lower_addcdiv,
         dynamic=pad_addcdiv,
+        is_pointwise=True,
         onnx=onnx_addcdiv,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::lerp.Tensor [d20caf981d]
+# --- aten::lerp.Tensor [a7bb6b2d43]
 def infer_lerp_tensor(self: rt.Tensor, end: rt.Tensor, weight: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.identical_dtype(self, end, weight if weight.ndim else None),
@@ -751,16 +769,18 @@ OPS.append(
         infer=infer_lerp_tensor,
         lower=lower_lerp_tensor,
         dynamic=pad_lerp_tensor,
+        is_pointwise=True,
         onnx=onnx_lerp_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::lerp.Scalar [118871b1a8]
+# --- aten::lerp.Scalar [60e1affd3e]
 def compose_lerp_scalar(
     ops: rt.Namespace, self: rt.Tensor, end: rt.Tensor, weight: rt.Scalar
 ) -> Any:
+    rt.require(rules.supported(self, "float complex"), 'expected supported(self, "float complex")')
     return ops.lerp.Tensor(self, end, weight)
 
 
@@ -784,7 +804,24 @@ OPS.append(
 )
 
 
-# --- aten::neg [a4828c4159]
+# --- aten::positive [794f80f3dd]
+def compose_positive(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    rt.require(
+        rules.supported(self, "int float complex"), 'expected supported(self, "int float complex")'
+    )
+    return ops.alias(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::positive(Tensor(a) self) -> Tensor(a)",
+        compose=compose_positive,
+        preserves_zero=True,
+    )
+)
+
+
+# --- aten::neg [56736cef85]
 def infer_neg(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(self, "int float complex"), 'expected supported(self, "int float complex")'
@@ -812,6 +849,7 @@ OPS.append(
         infer=infer_neg,
         lower=lower_neg,
         dynamic=pad_neg,
+        is_pointwise=True,
         onnx=onnx_neg,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -819,7 +857,7 @@ OPS.append(
 )
 
 
-# --- aten::abs [87678e98c3]
+# --- aten::abs [187075ba45]
 def infer_abs(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_of(rules.supported(self, "int float complex")))
 
@@ -847,6 +885,7 @@ OPS.append(
         infer=infer_abs,
         lower=lower_abs,
         dynamic=pad_abs,
+        is_pointwise=True,
         derive=derive_abs,
         onnx=onnx_abs,
         variants=["inplace", "out"],
@@ -855,7 +894,7 @@ OPS.append(
 )
 
 
-# --- aten::sign [306d78470e]
+# --- aten::sign [bffda1f7d1]
 def infer_sign(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -884,6 +923,7 @@ OPS.append(
         infer=infer_sign,
         lower=lower_sign,
         dynamic=pad_sign,
+        is_pointwise=True,
         onnx=onnx_sign,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -891,7 +931,7 @@ OPS.append(
 )
 
 
-# --- aten::sgn [02fced9b46]
+# --- aten::sgn [8d144a6099]
 def infer_sgn(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.promoted(self))
 
@@ -916,6 +956,7 @@ OPS.append(
         infer=infer_sgn,
         lower=lower_sgn,
         dynamic=pad_sgn,
+        is_pointwise=True,
         onnx=onnx_sgn,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -923,7 +964,7 @@ OPS.append(
 )
 
 
-# --- aten::copysign.Tensor [eb2eb33563]
+# --- aten::copysign.Tensor [8eda2638cd]
 def infer_copysign_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -954,6 +995,7 @@ OPS.append(
         infer=infer_copysign_tensor,
         lower=lower_copysign_tensor,
         dynamic=pad_copysign_tensor,
+        is_pointwise=True,
         derive=derive_copysign_tensor,
         variants=["inplace", "out"],
     )
@@ -974,7 +1016,7 @@ OPS.append(
 )
 
 
-# --- aten::nextafter [f079950d17]
+# --- aten::nextafter [a4925f97f9]
 def infer_nextafter(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
@@ -990,7 +1032,10 @@ def pad_nextafter(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
 
 
 def derive_nextafter(grad: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> dict[str, Any]:
-    return {"self": lambda: grad, "other": lambda: jnp.zeros_like(other)}
+    return {
+        "self": lambda: jnp.where(self != other, grad, 0),
+        "other": lambda: jnp.zeros_like(other),
+    }
 
 
 OPS.append(
@@ -999,13 +1044,14 @@ OPS.append(
         infer=infer_nextafter,
         lower=lower_nextafter,
         dynamic=pad_nextafter,
+        is_pointwise=True,
         derive=derive_nextafter,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ceil [4dad34f309]
+# --- aten::ceil [7e5b708fb8]
 def infer_ceil(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -1030,6 +1076,7 @@ OPS.append(
         infer=infer_ceil,
         lower=lower_ceil,
         dynamic=pad_ceil,
+        is_pointwise=True,
         onnx=onnx_ceil,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -1037,7 +1084,7 @@ OPS.append(
 )
 
 
-# --- aten::floor [c1938df15e]
+# --- aten::floor [8235fb865e]
 def infer_floor(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -1062,6 +1109,7 @@ OPS.append(
         infer=infer_floor,
         lower=lower_floor,
         dynamic=pad_floor,
+        is_pointwise=True,
         onnx=onnx_floor,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -1069,7 +1117,7 @@ OPS.append(
 )
 
 
-# --- aten::trunc [5416870dba]
+# --- aten::trunc [e27f567e7b]
 def infer_trunc(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -1098,6 +1146,7 @@ OPS.append(
         infer=infer_trunc,
         lower=lower_trunc,
         dynamic=pad_trunc,
+        is_pointwise=True,
         onnx=onnx_trunc,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -1105,7 +1154,7 @@ OPS.append(
 )
 
 
-# --- aten::round [2f5330b512]
+# --- aten::round [af21d1e33f]
 def infer_round(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
@@ -1130,6 +1179,7 @@ OPS.append(
         infer=infer_round,
         lower=lower_round,
         dynamic=pad_round,
+        is_pointwise=True,
         onnx=onnx_round,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -1137,12 +1187,9 @@ OPS.append(
 )
 
 
-# --- aten::round.decimals [1e25bb6f30]
+# --- aten::round.decimals [3ec207f664]
 def infer_round_decimals(self: rt.Tensor, decimals: int) -> rt.Spec:
-    rt.require(
-        decimals == 0 or rules.supported(self, "float"),
-        'expected decimals == 0 or supported(self, "float")',
-    )
+    rt.require(rules.supported(self, "float"), 'expected supported(self, "float")')
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
@@ -1162,12 +1209,14 @@ OPS.append(
         infer=infer_round_decimals,
         lower=lower_round_decimals,
         dynamic=pad_round_decimals,
+        is_pointwise=True,
         variants=["inplace", "out"],
+        preserves_zero=True,
     )
 )
 
 
-# --- aten::frac [f2ac5b7f8c]
+# --- aten::frac [9fb26635df]
 def infer_frac(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -1192,6 +1241,7 @@ OPS.append(
         infer=infer_frac,
         lower=lower_frac,
         dynamic=pad_frac,
+        is_pointwise=True,
         onnx=onnx_frac,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -1224,7 +1274,7 @@ OPS.append(
 )
 
 
-# --- aten::ldexp.Tensor [6e83d70543]
+# --- aten::ldexp.Tensor [0a62c87688]
 def infer_ldexp_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.floating(self, other))
 
@@ -1245,12 +1295,13 @@ OPS.append(
         infer=infer_ldexp_tensor,
         lower=lower_ldexp_tensor,
         dynamic=pad_ldexp_tensor,
+        is_pointwise=True,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::gcd [95d92f1ebc]
+# --- aten::gcd [e0b485a5ad]
 def infer_gcd(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1261,7 +1312,7 @@ def infer_gcd(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 def lower_gcd(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
     self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
-    return rt.conform(jnp.gcd(self, other), result)
+    return rt.conform(kernels.common_divisor(self, other), result)
 
 
 def pad_gcd(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
@@ -1275,12 +1326,13 @@ OPS.append(
         infer=infer_gcd,
         lower=lower_gcd,
         dynamic=pad_gcd,
+        is_pointwise=True,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::lcm [78c7ebd087]
+# --- aten::lcm [5801a0ab84]
 def infer_lcm(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1291,7 +1343,10 @@ def infer_lcm(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 def lower_lcm(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
     self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
-    return rt.conform(jnp.lcm(self, other), result)
+    return rt.conform(
+        jnp.abs(lax.div(*jnp.broadcast_arrays(self, kernels.common_divisor(self, other))) * other),
+        result,
+    )
 
 
 def pad_lcm(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
@@ -1305,12 +1360,13 @@ OPS.append(
         infer=infer_lcm,
         lower=lower_lcm,
         dynamic=pad_lcm,
+        is_pointwise=True,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::maximum [10e1f9da49]
+# --- aten::maximum [0136ba94a8]
 def infer_maximum(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -1346,6 +1402,7 @@ OPS.append(
         infer=infer_maximum,
         lower=lower_maximum,
         dynamic=pad_maximum,
+        is_pointwise=True,
         derive=derive_maximum,
         onnx=onnx_maximum,
         variants=["out"],
@@ -1353,7 +1410,7 @@ OPS.append(
 )
 
 
-# --- aten::minimum [fbbfcc466b]
+# --- aten::minimum [ae15179485]
 def infer_minimum(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -1389,6 +1446,7 @@ OPS.append(
         infer=infer_minimum,
         lower=lower_minimum,
         dynamic=pad_minimum,
+        is_pointwise=True,
         derive=derive_minimum,
         onnx=onnx_minimum,
         variants=["out"],
@@ -1396,7 +1454,7 @@ OPS.append(
 )
 
 
-# --- aten::fmax [2fd380bcd2]
+# --- aten::fmax [90cddfabbd]
 def infer_fmax(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -1429,13 +1487,14 @@ OPS.append(
         infer=infer_fmax,
         lower=lower_fmax,
         dynamic=pad_fmax,
+        is_pointwise=True,
         onnx=onnx_fmax,
         variants=["out"],
     )
 )
 
 
-# --- aten::fmin [7c338d1c7e]
+# --- aten::fmin [b716c4d92f]
 def infer_fmin(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -1468,13 +1527,14 @@ OPS.append(
         infer=infer_fmin,
         lower=lower_fmin,
         dynamic=pad_fmin,
+        is_pointwise=True,
         onnx=onnx_fmin,
         variants=["out"],
     )
 )
 
 
-# --- aten::clamp.Tensor [8c8948b3f9]
+# --- aten::clamp.Tensor [b981686cc9]
 def infer_clamp_tensor(self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor | None) -> rt.Spec:
     rt.require(min_ is not None or max_ is not None, "at least one of min and max must be given")
     rt.require(
@@ -1524,6 +1584,7 @@ OPS.append(
         infer=infer_clamp_tensor,
         lower=lower_clamp_tensor,
         dynamic=pad_clamp_tensor,
+        is_pointwise=True,
         derive=derive_clamp_tensor,
         onnx=onnx_clamp_tensor,
         variants=["inplace", "out"],
@@ -1634,7 +1695,7 @@ OPS.append(
 )
 
 
-# --- aten::nan_to_num [3d412a6b49]
+# --- aten::nan_to_num [ceb22cae20]
 def infer_nan_to_num(
     self: rt.Tensor, nan: rt.Scalar | None, posinf: rt.Scalar | None, neginf: rt.Scalar | None
 ) -> rt.Spec:
@@ -1695,13 +1756,15 @@ OPS.append(
         infer=infer_nan_to_num,
         lower=lower_nan_to_num,
         dynamic=pad_nan_to_num,
+        is_pointwise=True,
         onnx=onnx_nan_to_num,
         variants=["inplace", "out"],
+        preserves_zero=True,
     )
 )
 
 
-# --- aten::where.self [7caec22088]
+# --- aten::where.self [f051c81173]
 def infer_where_self(condition: rt.Tensor, self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(rules.is_mask(condition), "expected is_mask(condition)")
     return rt.spec(rules.broadcast(condition, self, other), rules.promoted(self, other))
@@ -1731,13 +1794,14 @@ OPS.append(
         infer=infer_where_self,
         lower=lower_where_self,
         dynamic=pad_where_self,
+        is_pointwise=True,
         onnx=onnx_where_self,
         variants=["out"],
     )
 )
 
 
-# --- aten::masked_fill.Tensor [4d45d5838a]
+# --- aten::masked_fill.Tensor [4d965075c7]
 def infer_masked_fill_tensor(self: rt.Tensor, mask: rt.Tensor, value: rt.Tensor) -> rt.Spec:
     rt.require(rules.is_bool(mask), "the mask must be bool")
     rules.rank(value, 0, name="value")
@@ -1768,6 +1832,7 @@ OPS.append(
         infer=infer_masked_fill_tensor,
         lower=lower_masked_fill_tensor,
         dynamic=pad_masked_fill_tensor,
+        is_pointwise=True,
         onnx=onnx_masked_fill_tensor,
         variants=["inplace"],
     )

@@ -11,7 +11,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::eq.Tensor [c745601ac0]
+# --- aten::eq.Tensor [ca719ef091]
 def infer_eq_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -36,13 +36,14 @@ OPS.append(
         infer=infer_eq_tensor,
         lower=lower_eq_tensor,
         dynamic=pad_eq_tensor,
+        is_pointwise=True,
         onnx=onnx_eq_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::eq.Scalar [569f095026]
+# --- aten::eq.Scalar [99bc4df657]
 def infer_eq_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -67,13 +68,14 @@ OPS.append(
         infer=infer_eq_scalar,
         lower=lower_eq_scalar,
         dynamic=pad_eq_scalar,
+        is_pointwise=True,
         onnx=onnx_eq_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ne.Tensor [bc67cf85dc]
+# --- aten::ne.Tensor [9af4642779]
 def infer_ne_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -98,13 +100,14 @@ OPS.append(
         infer=infer_ne_tensor,
         lower=lower_ne_tensor,
         dynamic=pad_ne_tensor,
+        is_pointwise=True,
         onnx=onnx_ne_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ne.Scalar [1b49856213]
+# --- aten::ne.Scalar [edfff14db2]
 def infer_ne_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -129,13 +132,14 @@ OPS.append(
         infer=infer_ne_scalar,
         lower=lower_ne_scalar,
         dynamic=pad_ne_scalar,
+        is_pointwise=True,
         onnx=onnx_ne_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::lt.Tensor [275bbad6a9]
+# --- aten::lt.Tensor [d01c0f7478]
 def infer_lt_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -164,13 +168,14 @@ OPS.append(
         infer=infer_lt_tensor,
         lower=lower_lt_tensor,
         dynamic=pad_lt_tensor,
+        is_pointwise=True,
         onnx=onnx_lt_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::lt.Scalar [f069f0e9e4]
+# --- aten::lt.Scalar [97e83baafa]
 def infer_lt_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -199,13 +204,14 @@ OPS.append(
         infer=infer_lt_scalar,
         lower=lower_lt_scalar,
         dynamic=pad_lt_scalar,
+        is_pointwise=True,
         onnx=onnx_lt_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::le.Tensor [6cacd2ffdc]
+# --- aten::le.Tensor [711b85d249]
 def infer_le_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -234,13 +240,14 @@ OPS.append(
         infer=infer_le_tensor,
         lower=lower_le_tensor,
         dynamic=pad_le_tensor,
+        is_pointwise=True,
         onnx=onnx_le_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::le.Scalar [a8e3090761]
+# --- aten::le.Scalar [c52eac162c]
 def infer_le_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -269,13 +276,14 @@ OPS.append(
         infer=infer_le_scalar,
         lower=lower_le_scalar,
         dynamic=pad_le_scalar,
+        is_pointwise=True,
         onnx=onnx_le_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::gt.Tensor [41b3ac005d]
+# --- aten::gt.Tensor [562b1f6ba1]
 def infer_gt_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -304,13 +312,14 @@ OPS.append(
         infer=infer_gt_tensor,
         lower=lower_gt_tensor,
         dynamic=pad_gt_tensor,
+        is_pointwise=True,
         onnx=onnx_gt_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::gt.Scalar [e4daa15889]
+# --- aten::gt.Scalar [9b5535aba9]
 def infer_gt_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -339,13 +348,14 @@ OPS.append(
         infer=infer_gt_scalar,
         lower=lower_gt_scalar,
         dynamic=pad_gt_scalar,
+        is_pointwise=True,
         onnx=onnx_gt_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ge.Tensor [ca8005a79a]
+# --- aten::ge.Tensor [5863df16d3]
 def infer_ge_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -374,13 +384,14 @@ OPS.append(
         infer=infer_ge_tensor,
         lower=lower_ge_tensor,
         dynamic=pad_ge_tensor,
+        is_pointwise=True,
         onnx=onnx_ge_tensor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::ge.Scalar [05481677ef]
+# --- aten::ge.Scalar [db9babe7e3]
 def infer_ge_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -409,13 +420,14 @@ OPS.append(
         infer=infer_ge_scalar,
         lower=lower_ge_scalar,
         dynamic=pad_ge_scalar,
+        is_pointwise=True,
         onnx=onnx_ge_scalar,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::isnan [5f77155dd7]
+# --- aten::isnan [40622b48da]
 def infer_isnan(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), jnp.bool_)
 
@@ -440,13 +452,14 @@ OPS.append(
         infer=infer_isnan,
         lower=lower_isnan,
         dynamic=pad_isnan,
+        is_pointwise=True,
         onnx=onnx_isnan,
         preserves_zero=True,
     )
 )
 
 
-# --- aten::isinf [a88bb92b5a]
+# --- aten::isinf [814accdfd3]
 def infer_isinf(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), jnp.bool_)
 
@@ -471,13 +484,14 @@ OPS.append(
         infer=infer_isinf,
         lower=lower_isinf,
         dynamic=pad_isinf,
+        is_pointwise=True,
         onnx=onnx_isinf,
         preserves_zero=True,
     )
 )
 
 
-# --- aten::isposinf [0393fbc443]
+# --- aten::isposinf [fcfb38c4a7]
 def infer_isposinf(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
@@ -505,6 +519,7 @@ OPS.append(
         infer=infer_isposinf,
         lower=lower_isposinf,
         dynamic=pad_isposinf,
+        is_pointwise=True,
         onnx=onnx_isposinf,
         variants=["out"],
         preserves_zero=True,
@@ -512,7 +527,7 @@ OPS.append(
 )
 
 
-# --- aten::isneginf [bf03ca20ee]
+# --- aten::isneginf [1c42c1083a]
 def infer_isneginf(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
@@ -540,6 +555,7 @@ OPS.append(
         infer=infer_isneginf,
         lower=lower_isneginf,
         dynamic=pad_isneginf,
+        is_pointwise=True,
         onnx=onnx_isneginf,
         variants=["out"],
         preserves_zero=True,
@@ -547,7 +563,7 @@ OPS.append(
 )
 
 
-# --- aten::signbit [6b65b0a534]
+# --- aten::signbit [cea47f165c]
 def infer_signbit(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
@@ -571,13 +587,14 @@ OPS.append(
         infer=infer_signbit,
         lower=lower_signbit,
         dynamic=pad_signbit,
+        is_pointwise=True,
         variants=["out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::logical_not [51b6a57714]
+# --- aten::logical_not [a8711e20b1]
 def infer_logical_not(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), jnp.bool_)
 
@@ -602,13 +619,14 @@ OPS.append(
         infer=infer_logical_not,
         lower=lower_logical_not,
         dynamic=pad_logical_not,
+        is_pointwise=True,
         onnx=onnx_logical_not,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::logical_and [47229268f2]
+# --- aten::logical_and [9f88813b15]
 def infer_logical_and(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -633,13 +651,14 @@ OPS.append(
         infer=infer_logical_and,
         lower=lower_logical_and,
         dynamic=pad_logical_and,
+        is_pointwise=True,
         onnx=onnx_logical_and,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::logical_or [fcc46964c2]
+# --- aten::logical_or [49b59e7f37]
 def infer_logical_or(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -664,13 +683,14 @@ OPS.append(
         infer=infer_logical_or,
         lower=lower_logical_or,
         dynamic=pad_logical_or,
+        is_pointwise=True,
         onnx=onnx_logical_or,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::logical_xor [9a01b4b9ad]
+# --- aten::logical_xor [a20901e3ce]
 def infer_logical_xor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), jnp.bool_)
 
@@ -695,13 +715,14 @@ OPS.append(
         infer=infer_logical_xor,
         lower=lower_logical_xor,
         dynamic=pad_logical_xor,
+        is_pointwise=True,
         onnx=onnx_logical_xor,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_not [76fdf3869c]
+# --- aten::bitwise_not [866cbfe9ac]
 def infer_bitwise_not(self: rt.Tensor) -> rt.Spec:
     rt.require(rules.supported(self, "bool int"), 'expected supported(self, "bool int")')
     return rt.spec(rules.broadcast(self), rules.promoted(self))
@@ -727,13 +748,14 @@ OPS.append(
         infer=infer_bitwise_not,
         lower=lower_bitwise_not,
         dynamic=pad_bitwise_not,
+        is_pointwise=True,
         onnx=onnx_bitwise_not,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::bitwise_and.Tensor [2bf648d853]
+# --- aten::bitwise_and.Tensor [ed4827a520]
 def infer_bitwise_and_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -762,6 +784,7 @@ OPS.append(
         infer=infer_bitwise_and_tensor,
         lower=lower_bitwise_and_tensor,
         dynamic=pad_bitwise_and_tensor,
+        is_pointwise=True,
         onnx=onnx_bitwise_and_tensor,
         variants=["inplace", "out"],
     )
@@ -787,7 +810,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_and.Scalar_Tensor [f3da9c5309]
+# --- aten::bitwise_and.Scalar_Tensor [c9082d03c1]
 def infer_bitwise_and_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -816,13 +839,14 @@ OPS.append(
         infer=infer_bitwise_and_scalar_tensor,
         lower=lower_bitwise_and_scalar_tensor,
         dynamic=pad_bitwise_and_scalar_tensor,
+        is_pointwise=True,
         onnx=onnx_bitwise_and_scalar_tensor,
         variants=["out"],
     )
 )
 
 
-# --- aten::bitwise_or.Tensor [39f4b6d8da]
+# --- aten::bitwise_or.Tensor [1fee33b8be]
 def infer_bitwise_or_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -851,6 +875,7 @@ OPS.append(
         infer=infer_bitwise_or_tensor,
         lower=lower_bitwise_or_tensor,
         dynamic=pad_bitwise_or_tensor,
+        is_pointwise=True,
         onnx=onnx_bitwise_or_tensor,
         variants=["inplace", "out"],
     )
@@ -876,7 +901,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_or.Scalar_Tensor [b756d7dc08]
+# --- aten::bitwise_or.Scalar_Tensor [bfbaaf11c6]
 def infer_bitwise_or_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -905,13 +930,14 @@ OPS.append(
         infer=infer_bitwise_or_scalar_tensor,
         lower=lower_bitwise_or_scalar_tensor,
         dynamic=pad_bitwise_or_scalar_tensor,
+        is_pointwise=True,
         onnx=onnx_bitwise_or_scalar_tensor,
         variants=["out"],
     )
 )
 
 
-# --- aten::bitwise_xor.Tensor [0fad6b0c1b]
+# --- aten::bitwise_xor.Tensor [fe11ca8d8c]
 def infer_bitwise_xor_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -940,6 +966,7 @@ OPS.append(
         infer=infer_bitwise_xor_tensor,
         lower=lower_bitwise_xor_tensor,
         dynamic=pad_bitwise_xor_tensor,
+        is_pointwise=True,
         onnx=onnx_bitwise_xor_tensor,
         variants=["inplace", "out"],
     )
@@ -965,7 +992,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_xor.Scalar_Tensor [dd8a723342]
+# --- aten::bitwise_xor.Scalar_Tensor [e9871160e8]
 def infer_bitwise_xor_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -994,13 +1021,14 @@ OPS.append(
         infer=infer_bitwise_xor_scalar_tensor,
         lower=lower_bitwise_xor_scalar_tensor,
         dynamic=pad_bitwise_xor_scalar_tensor,
+        is_pointwise=True,
         onnx=onnx_bitwise_xor_scalar_tensor,
         variants=["out"],
     )
 )
 
 
-# --- aten::bitwise_left_shift.Tensor [34c81fc5d8]
+# --- aten::bitwise_left_shift.Tensor [3379b1ddac]
 def infer_bitwise_left_shift_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1025,6 +1053,7 @@ OPS.append(
         infer=infer_bitwise_left_shift_tensor,
         lower=lower_bitwise_left_shift_tensor,
         dynamic=pad_bitwise_left_shift_tensor,
+        is_pointwise=True,
         variants=["inplace", "out"],
     )
 )
@@ -1046,7 +1075,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_left_shift.Scalar_Tensor [9ce742ab57]
+# --- aten::bitwise_left_shift.Scalar_Tensor [3c5822a73a]
 def infer_bitwise_left_shift_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1073,11 +1102,12 @@ OPS.append(
         infer=infer_bitwise_left_shift_scalar_tensor,
         lower=lower_bitwise_left_shift_scalar_tensor,
         dynamic=pad_bitwise_left_shift_scalar_tensor,
+        is_pointwise=True,
     )
 )
 
 
-# --- aten::bitwise_right_shift.Tensor [7b3616b986]
+# --- aten::bitwise_right_shift.Tensor [93d51bc859]
 def infer_bitwise_right_shift_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1104,6 +1134,7 @@ OPS.append(
         infer=infer_bitwise_right_shift_tensor,
         lower=lower_bitwise_right_shift_tensor,
         dynamic=pad_bitwise_right_shift_tensor,
+        is_pointwise=True,
         variants=["inplace", "out"],
     )
 )
@@ -1125,7 +1156,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_right_shift.Scalar_Tensor [59f1d6f83c]
+# --- aten::bitwise_right_shift.Scalar_Tensor [64cc20202b]
 def infer_bitwise_right_shift_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1152,11 +1183,12 @@ OPS.append(
         infer=infer_bitwise_right_shift_scalar_tensor,
         lower=lower_bitwise_right_shift_scalar_tensor,
         dynamic=pad_bitwise_right_shift_scalar_tensor,
+        is_pointwise=True,
     )
 )
 
 
-# --- aten::__lshift__.Tensor [ab651a95bb]
+# --- aten::__lshift__.Tensor [85c7273cc8]
 def infer___lshift___tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1181,11 +1213,12 @@ OPS.append(
         infer=infer___lshift___tensor,
         lower=lower___lshift___tensor,
         dynamic=pad___lshift___tensor,
+        is_pointwise=True,
     )
 )
 
 
-# --- aten::__lshift__.Scalar [8850f331af]
+# --- aten::__lshift__.Scalar [1472511f01]
 def infer___lshift___scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1210,11 +1243,12 @@ OPS.append(
         infer=infer___lshift___scalar,
         lower=lower___lshift___scalar,
         dynamic=pad___lshift___scalar,
+        is_pointwise=True,
     )
 )
 
 
-# --- aten::__rshift__.Tensor [f49cb6c6a0]
+# --- aten::__rshift__.Tensor [f9e995d807]
 def infer___rshift___tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1239,11 +1273,12 @@ OPS.append(
         infer=infer___rshift___tensor,
         lower=lower___rshift___tensor,
         dynamic=pad___rshift___tensor,
+        is_pointwise=True,
     )
 )
 
 
-# --- aten::__rshift__.Scalar [89d3969136]
+# --- aten::__rshift__.Scalar [3b9ff27f76]
 def infer___rshift___scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1268,6 +1303,7 @@ OPS.append(
         infer=infer___rshift___scalar,
         lower=lower___rshift___scalar,
         dynamic=pad___rshift___scalar,
+        is_pointwise=True,
     )
 )
 

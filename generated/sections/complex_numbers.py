@@ -13,7 +13,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::complex [3164a2b848]
+# --- aten::complex [1af17ef742]
 def infer_complex(real: rt.Tensor, imag: rt.Tensor) -> rt.Spec:
     return rt.spec(
         rules.broadcast(real, imag),
@@ -36,6 +36,7 @@ OPS.append(
         infer=infer_complex,
         lower=lower_complex,
         dynamic=pad_complex,
+        is_pointwise=True,
         variants=["out"],
     )
 )
@@ -55,7 +56,7 @@ OPS.append(
 )
 
 
-# --- aten::angle [33aa88a465]
+# --- aten::angle [90bbb202c9]
 def infer_angle(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_of(rules.floating(self)))
 
@@ -82,6 +83,7 @@ OPS.append(
         infer=infer_angle,
         lower=lower_angle,
         dynamic=pad_angle,
+        is_pointwise=True,
         variants=["out"],
         preserves_zero=True,
     )

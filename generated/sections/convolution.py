@@ -256,4 +256,32 @@ OPS.append(
     )
 )
 
+
+# --- aten::conv_tbc [d26dce3793]
+def compose_conv_tbc(
+    ops: rt.Namespace, self: rt.Tensor, weight: rt.Tensor, bias: rt.Tensor, pad: int
+) -> Any:
+    return ops.permute(
+        ops.convolution(
+            ops.permute(self, [1, 2, 0]),
+            ops.permute(weight, [2, 1, 0]),
+            bias,
+            [1],
+            [pad],
+            [1],
+            False,
+            [0],
+            1,
+        ),
+        [2, 0, 1],
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor",
+        compose=compose_conv_tbc,
+    )
+)
+
 # --- end

@@ -3,6 +3,8 @@
 
 from typing import Any
 
+import jax.numpy as jnp
+
 from aten_xla import kernels, rules
 from aten_xla import runtime as rt
 from aten_xla.runtime import ops
@@ -56,21 +58,24 @@ OPS.append(
 )
 
 
-# --- aten::_cdist_backward [32e00ed722]
+# --- aten::_cdist_backward [fd1f953df6]
 def infer__cdist_backward(
     grad_: rt.Tensor, x1: rt.Tensor, x2: rt.Tensor, p: rt.Scalar, cdist: rt.Tensor
 ) -> rt.Spec:
-    return rt.spec(
-        (*rules.same_shape(rules.distances_shape(x1, x2), grad_, cdist)[:-1], x1.shape[-1]),
-        rules.float_only(grad_, x1, x2, cdist),
-    )
+    shape = (*rules.same_shape(rules.distances_shape(x1, x2), grad_, cdist)[:-1], x1.shape[-1])
+    is_empty = rules.is_size(cdist.size * x1.size, 0)
+    return rt.spec(x1.shape if is_empty else shape, rules.float_only(grad_, x1, x2, cdist))
 
 
 def lower__cdist_backward(
     result: rt.Spec, grad_: rt.Tensor, x1: rt.Tensor, x2: rt.Tensor, p: rt.Scalar, cdist: rt.Tensor
 ) -> rt.Array:
+    is_empty = rules.is_size(cdist.size * x1.size, 0)
     grad_, x1, x2, cdist = rules.cast(grad_, x1, x2, cdist, to=rules.opmath(result.dtype))
-    return rt.conform(kernels.row_distances_gradient(grad_, x1, x2, p, cdist), result)
+    return rt.conform(
+        jnp.zeros_like(x1) if is_empty else kernels.row_distances_gradient(grad_, x1, x2, p, cdist),
+        result,
+    )
 
 
 def pad__cdist_backward(
@@ -91,11 +96,18 @@ OPS.append(
 )
 
 
-# --- aten::_pdist_forward [a376417444]
+# --- aten::_pdist_forward [cd72fbfc44]
 def infer__pdist_forward(self: rt.Tensor, p: rt.Scalar) -> rt.Spec:
     rules.rank(self, 2)
     rt.require(p >= 0, "expected p >= 0")
-    return rt.spec((self.shape[0] * (self.shape[0] - 1) // 2,), rules.never_half(self.dtype))
+    return rt.spec(
+        (self.shape[0] * (self.shape[0] - 1) // 2,),
+        (
+            self.dtype
+            if rules.is_size(self.size * (self.shape[0] - 1), 0)
+            else rules.never_half(self.dtype)
+        ),
+    )
 
 
 def lower__pdist_forward(result: rt.Spec, self: rt.Tensor, p: rt.Scalar) -> rt.Array:

@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::acos [dd9715579f]
+# --- aten::acos [3e534c3c54]
 def infer_acos(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -39,13 +39,14 @@ OPS.append(
         infer=infer_acos,
         lower=lower_acos,
         dynamic=pad_acos,
+        is_pointwise=True,
         onnx=onnx_acos,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::acosh [559c539417]
+# --- aten::acosh [ddedcfd350]
 def infer_acosh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -70,13 +71,14 @@ OPS.append(
         infer=infer_acosh,
         lower=lower_acosh,
         dynamic=pad_acosh,
+        is_pointwise=True,
         onnx=onnx_acosh,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::asin [51ca9bdb1d]
+# --- aten::asin [6914d9cfec]
 def infer_asin(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -101,6 +103,7 @@ OPS.append(
         infer=infer_asin,
         lower=lower_asin,
         dynamic=pad_asin,
+        is_pointwise=True,
         onnx=onnx_asin,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -108,7 +111,7 @@ OPS.append(
 )
 
 
-# --- aten::asinh [ada674971c]
+# --- aten::asinh [15d33401d6]
 def infer_asinh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -133,6 +136,7 @@ OPS.append(
         infer=infer_asinh,
         lower=lower_asinh,
         dynamic=pad_asinh,
+        is_pointwise=True,
         onnx=onnx_asinh,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -140,7 +144,7 @@ OPS.append(
 )
 
 
-# --- aten::atan [dad9094514]
+# --- aten::atan [75900ffab7]
 def infer_atan(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -165,6 +169,7 @@ OPS.append(
         infer=infer_atan,
         lower=lower_atan,
         dynamic=pad_atan,
+        is_pointwise=True,
         onnx=onnx_atan,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -172,7 +177,7 @@ OPS.append(
 )
 
 
-# --- aten::atanh [8cd4f4504e]
+# --- aten::atanh [cece94b470]
 def infer_atanh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -197,6 +202,7 @@ OPS.append(
         infer=infer_atanh,
         lower=lower_atanh,
         dynamic=pad_atanh,
+        is_pointwise=True,
         onnx=onnx_atanh,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -204,7 +210,7 @@ OPS.append(
 )
 
 
-# --- aten::atan2 [7887b4a0d6]
+# --- aten::atan2 [821ef2834e]
 def infer_atan2(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -223,18 +229,26 @@ def pad_atan2(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     return [self, other]
 
 
+def derive_atan2(grad: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> dict[str, Any]:
+    radius = self * self + other * other
+    scale = jnp.where(radius == 0, 0, 1 / radius)
+    return {"self": lambda: grad * other * scale, "other": lambda: grad * -self * scale}
+
+
 OPS.append(
     rt.Op(
         "aten::atan2(Tensor self, Tensor other) -> Tensor",
         infer=infer_atan2,
         lower=lower_atan2,
         dynamic=pad_atan2,
+        is_pointwise=True,
+        derive=derive_atan2,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::cos [91503d0cf5]
+# --- aten::cos [e292764b20]
 def infer_cos(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -259,13 +273,14 @@ OPS.append(
         infer=infer_cos,
         lower=lower_cos,
         dynamic=pad_cos,
+        is_pointwise=True,
         onnx=onnx_cos,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::cosh [07dc19f976]
+# --- aten::cosh [9554071cd7]
 def infer_cosh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -280,6 +295,10 @@ def pad_cosh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def derive_cosh(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
+    return {"self": lambda: grad * jnp.conj(ops.sinh(self))}
+
+
 def onnx_cosh(op: Any, result: Any, self: rt.Tensor) -> Any:
     return op.Cosh(self)
 
@@ -290,13 +309,15 @@ OPS.append(
         infer=infer_cosh,
         lower=lower_cosh,
         dynamic=pad_cosh,
+        is_pointwise=True,
+        derive=derive_cosh,
         onnx=onnx_cosh,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::sin [7f9729dc55]
+# --- aten::sin [63a09fb03a]
 def infer_sin(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -321,6 +342,7 @@ OPS.append(
         infer=infer_sin,
         lower=lower_sin,
         dynamic=pad_sin,
+        is_pointwise=True,
         onnx=onnx_sin,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -328,7 +350,7 @@ OPS.append(
 )
 
 
-# --- aten::sinh [d085370b77]
+# --- aten::sinh [709a26d065]
 def infer_sinh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -343,6 +365,10 @@ def pad_sinh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def derive_sinh(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
+    return {"self": lambda: grad * jnp.conj(ops.cosh(self))}
+
+
 def onnx_sinh(op: Any, result: Any, self: rt.Tensor) -> Any:
     return op.Sinh(self)
 
@@ -353,6 +379,8 @@ OPS.append(
         infer=infer_sinh,
         lower=lower_sinh,
         dynamic=pad_sinh,
+        is_pointwise=True,
+        derive=derive_sinh,
         onnx=onnx_sinh,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -360,7 +388,7 @@ OPS.append(
 )
 
 
-# --- aten::sinc [adfe821b9d]
+# --- aten::sinc [d005c2dc8e]
 def infer_sinc(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -387,13 +415,14 @@ OPS.append(
         infer=infer_sinc,
         lower=lower_sinc,
         dynamic=pad_sinc,
+        is_pointwise=True,
         onnx=onnx_sinc,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::tan [7c77ba9e00]
+# --- aten::tan [22818a72e6]
 def infer_tan(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -418,6 +447,7 @@ OPS.append(
         infer=infer_tan,
         lower=lower_tan,
         dynamic=pad_tan,
+        is_pointwise=True,
         onnx=onnx_tan,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -425,7 +455,7 @@ OPS.append(
 )
 
 
-# --- aten::erf [27c283f411]
+# --- aten::erf [a17a7d912d]
 def infer_erf(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -454,6 +484,7 @@ OPS.append(
         infer=infer_erf,
         lower=lower_erf,
         dynamic=pad_erf,
+        is_pointwise=True,
         onnx=onnx_erf,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -461,7 +492,7 @@ OPS.append(
 )
 
 
-# --- aten::erfc [8898ac2df0]
+# --- aten::erfc [a3df571ed5]
 def infer_erfc(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -490,13 +521,14 @@ OPS.append(
         infer=infer_erfc,
         lower=lower_erfc,
         dynamic=pad_erfc,
+        is_pointwise=True,
         onnx=onnx_erfc,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::exp [70605624ab]
+# --- aten::exp [f22ae27354]
 def infer_exp(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -521,13 +553,14 @@ OPS.append(
         infer=infer_exp,
         lower=lower_exp,
         dynamic=pad_exp,
+        is_pointwise=True,
         onnx=onnx_exp,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::exp2 [3a0d31f287]
+# --- aten::exp2 [4254746b14]
 def infer_exp2(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -552,13 +585,14 @@ OPS.append(
         infer=infer_exp2,
         lower=lower_exp2,
         dynamic=pad_exp2,
+        is_pointwise=True,
         onnx=onnx_exp2,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::expm1 [0a0c7a2c13]
+# --- aten::expm1 [a979ca806f]
 def infer_expm1(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -583,6 +617,7 @@ OPS.append(
         infer=infer_expm1,
         lower=lower_expm1,
         dynamic=pad_expm1,
+        is_pointwise=True,
         onnx=onnx_expm1,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -590,7 +625,7 @@ OPS.append(
 )
 
 
-# --- aten::log [d42fb82800]
+# --- aten::log [6c312ac93e]
 def infer_log(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -615,13 +650,14 @@ OPS.append(
         infer=infer_log,
         lower=lower_log,
         dynamic=pad_log,
+        is_pointwise=True,
         onnx=onnx_log,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::log1p [228e755b99]
+# --- aten::log1p [36bf7bbd4a]
 def infer_log1p(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -650,6 +686,7 @@ OPS.append(
         infer=infer_log1p,
         lower=lower_log1p,
         dynamic=pad_log1p,
+        is_pointwise=True,
         onnx=onnx_log1p,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -657,7 +694,7 @@ OPS.append(
 )
 
 
-# --- aten::log2 [524069e422]
+# --- aten::log2 [d7d4b2f230]
 def infer_log2(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -686,6 +723,7 @@ OPS.append(
         infer=infer_log2,
         lower=lower_log2,
         dynamic=pad_log2,
+        is_pointwise=True,
         derive=derive_log2,
         onnx=onnx_log2,
         variants=["inplace", "out"],
@@ -693,7 +731,7 @@ OPS.append(
 )
 
 
-# --- aten::log10 [b281b352a5]
+# --- aten::log10 [d6ca182885]
 def infer_log10(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -722,6 +760,7 @@ OPS.append(
         infer=infer_log10,
         lower=lower_log10,
         dynamic=pad_log10,
+        is_pointwise=True,
         derive=derive_log10,
         onnx=onnx_log10,
         variants=["inplace", "out"],
@@ -729,7 +768,7 @@ OPS.append(
 )
 
 
-# --- aten::logaddexp [bf1e184203]
+# --- aten::logaddexp [e3f0771326]
 def infer_logaddexp(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.inexact_only(self, other))
 
@@ -758,13 +797,14 @@ OPS.append(
         infer=infer_logaddexp,
         lower=lower_logaddexp,
         dynamic=pad_logaddexp,
+        is_pointwise=True,
         onnx=onnx_logaddexp,
         variants=["out"],
     )
 )
 
 
-# --- aten::logaddexp2 [abbcc7adc5]
+# --- aten::logaddexp2 [504c529736]
 def infer_logaddexp2(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
@@ -796,13 +836,14 @@ OPS.append(
         infer=infer_logaddexp2,
         lower=lower_logaddexp2,
         dynamic=pad_logaddexp2,
+        is_pointwise=True,
         onnx=onnx_logaddexp2,
         variants=["out"],
     )
 )
 
 
-# --- aten::logit [d6cf79d88f]
+# --- aten::logit [44e3ce722a]
 def infer_logit(self: rt.Tensor, eps: rt.Scalar | None) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -848,6 +889,7 @@ OPS.append(
         infer=infer_logit,
         lower=lower_logit,
         dynamic=pad_logit,
+        is_pointwise=True,
         derive=derive_logit,
         onnx=onnx_logit,
         variants=["inplace", "out"],
@@ -855,7 +897,7 @@ OPS.append(
 )
 
 
-# --- aten::logit_backward [4bddd91dcd]
+# --- aten::logit_backward [93b6fd0a96]
 def infer_logit_backward(grad_output: rt.Tensor, self: rt.Tensor, eps: rt.Scalar | None) -> rt.Spec:
     edge = 0 if eps is None else eps
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
@@ -886,12 +928,13 @@ OPS.append(
         infer=infer_logit_backward,
         lower=lower_logit_backward,
         dynamic=pad_logit_backward,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::xlogy.Tensor [205c678a22]
+# --- aten::xlogy.Tensor [40c406e313]
 def infer_xlogy_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -931,6 +974,7 @@ OPS.append(
         infer=infer_xlogy_tensor,
         lower=lower_xlogy_tensor,
         dynamic=pad_xlogy_tensor,
+        is_pointwise=True,
         derive=derive_xlogy_tensor,
         onnx=onnx_xlogy_tensor,
         variants=["inplace", "out"],
@@ -938,7 +982,7 @@ OPS.append(
 )
 
 
-# --- aten::reciprocal [d34712da51]
+# --- aten::reciprocal [349fea142f]
 def infer_reciprocal(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -963,13 +1007,14 @@ OPS.append(
         infer=infer_reciprocal,
         lower=lower_reciprocal,
         dynamic=pad_reciprocal,
+        is_pointwise=True,
         onnx=onnx_reciprocal,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::sqrt [64724a8a60]
+# --- aten::sqrt [b3af0bd0e3]
 def infer_sqrt(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -994,6 +1039,7 @@ OPS.append(
         infer=infer_sqrt,
         lower=lower_sqrt,
         dynamic=pad_sqrt,
+        is_pointwise=True,
         onnx=onnx_sqrt,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -1001,7 +1047,7 @@ OPS.append(
 )
 
 
-# --- aten::rsqrt [64313b7b7e]
+# --- aten::rsqrt [ae8bad2d43]
 def infer_rsqrt(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -1016,6 +1062,10 @@ def pad_rsqrt(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def derive_rsqrt(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
+    return {"self": lambda: -0.5 * grad * jnp.conj(result**3)}
+
+
 def onnx_rsqrt(op: Any, result: Any, self: rt.Tensor) -> Any:
     return op.Reciprocal(op.Sqrt(self))
 
@@ -1026,13 +1076,15 @@ OPS.append(
         infer=infer_rsqrt,
         lower=lower_rsqrt,
         dynamic=pad_rsqrt,
+        is_pointwise=True,
+        derive=derive_rsqrt,
         onnx=onnx_rsqrt,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::hypot [99813f0329]
+# --- aten::hypot [dcdf1c6566]
 def infer_hypot(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
@@ -1045,6 +1097,10 @@ def lower_hypot(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
 def pad_hypot(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
     self, other = rules.pointwise(self, other, result=result)
     return [self, other]
+
+
+def derive_hypot(grad: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> dict[str, Any]:
+    return {"self": lambda: grad * (self / result), "other": lambda: grad * (other / result)}
 
 
 def onnx_hypot(op: Any, result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:
@@ -1079,13 +1135,15 @@ OPS.append(
         infer=infer_hypot,
         lower=lower_hypot,
         dynamic=pad_hypot,
+        is_pointwise=True,
+        derive=derive_hypot,
         onnx=onnx_hypot,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::deg2rad [1c750380b8]
+# --- aten::deg2rad [73662a9cbe]
 def infer_deg2rad(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -1114,6 +1172,7 @@ OPS.append(
         infer=infer_deg2rad,
         lower=lower_deg2rad,
         dynamic=pad_deg2rad,
+        is_pointwise=True,
         onnx=onnx_deg2rad,
         variants=["inplace", "out"],
         preserves_zero=True,
@@ -1121,7 +1180,7 @@ OPS.append(
 )
 
 
-# --- aten::rad2deg [dbf798bfc2]
+# --- aten::rad2deg [b2fa703c41]
 def infer_rad2deg(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -1150,6 +1209,7 @@ OPS.append(
         infer=infer_rad2deg,
         lower=lower_rad2deg,
         dynamic=pad_rad2deg,
+        is_pointwise=True,
         onnx=onnx_rad2deg,
         variants=["inplace", "out"],
         preserves_zero=True,

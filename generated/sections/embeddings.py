@@ -125,4 +125,454 @@ OPS.append(
     )
 )
 
+
+# --- aten::embedding_renorm [107f0f5363]
+def infer_embedding_renorm(
+    self: rt.Tensor, indices: rt.Tensor, max_norm: rt.Scalar, norm_type: rt.Scalar
+) -> rt.Spec:
+    rules.rank(self, 2)
+    rules.index_typed(indices)
+    return rt.spec(self.shape, rules.supported(self, "float"))
+
+
+def lower_embedding_renorm(
+    result: rt.Spec, self: rt.Tensor, indices: rt.Tensor, max_norm: rt.Scalar, norm_type: rt.Scalar
+) -> rt.Array:
+    outcome = kernels.renormalised_rows(self, indices, max_norm, norm_type)
+    return rt.conform(outcome, result)
+
+
+def pad_embedding_renorm(
+    result: Any, self: rt.Tensor, indices: rt.Tensor, max_norm: rt.Scalar, norm_type: rt.Scalar
+) -> Any:
+    rt.exact(self)
+    outcome = kernels.renormalised_rows(self, indices, max_norm, norm_type)
+    indices = rules.free(indices)
+    return rules.from_true_sizes(outcome, result=result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor",
+        infer=infer_embedding_renorm,
+        lower=lower_embedding_renorm,
+        dynamic=pad_embedding_renorm,
+        variants=["inplace"],
+    )
+)
+
+
+# --- aten::_embedding_bag [bd1384fe25]
+def infer__embedding_bag(
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> Any:
+    index = rules.promoted(indices, offsets)
+    return rt.specs(
+        rules.bag_shapes(
+            weight, indices, offsets, mode, per_sample_weights, include_last_offset, padding_idx
+        ),
+        (rules.same_float(weight, per_sample_weights), index, index, index),
+    )
+
+
+def lower__embedding_bag(
+    result: Any,
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> rt.Array:
+    outcome = kernels.pooled_bags(
+        weight, indices, offsets, mode, per_sample_weights, padding_idx, result=result
+    )
+    return rt.conform(outcome, result)
+
+
+def pad__embedding_bag(
+    result: Any,
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> Any:
+    outcome = kernels.pooled_bags(
+        weight, indices, offsets, mode, per_sample_weights, padding_idx, result=result
+    )
+    weight, indices, offsets, per_sample_weights = rules.free(
+        weight, indices, offsets, per_sample_weights
+    )
+    return rules.from_true_sizes(outcome, result=result)
+
+
+def derive__embedding_bag(
+    grad: Any,
+    result: Any,
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> dict[str, Any]:
+    return {
+        "weight": lambda: ops._embedding_bag_backward(
+            grad[0],
+            indices,
+            offsets,
+            *result[1:],
+            weight.shape[0],
+            scale_grad_by_freq,
+            mode,
+            False,
+            per_sample_weights,
+            padding_idx,
+        )
+    }
+
+
+OPS.append(
+    rt.Op(
+        "aten::_embedding_bag(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)",
+        infer=infer__embedding_bag,
+        lower=lower__embedding_bag,
+        dynamic=pad__embedding_bag,
+        derive=derive__embedding_bag,
+    )
+)
+
+
+# --- aten::_embedding_bag_forward_only [e7da47314f]
+def infer__embedding_bag_forward_only(
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> Any:
+    index = rules.promoted(indices, offsets)
+    return rt.specs(
+        rules.bag_shapes(
+            weight,
+            indices,
+            offsets,
+            mode,
+            per_sample_weights,
+            include_last_offset,
+            padding_idx,
+            forward_only=True,
+        ),
+        (rules.same_float(weight, per_sample_weights), index, index, index),
+    )
+
+
+def lower__embedding_bag_forward_only(
+    result: Any,
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> rt.Array:
+    outcome = kernels.pooled_bags(
+        weight, indices, offsets, mode, per_sample_weights, padding_idx, result=result
+    )
+    return rt.conform(outcome, result)
+
+
+def pad__embedding_bag_forward_only(
+    result: Any,
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> Any:
+    outcome = kernels.pooled_bags(
+        weight, indices, offsets, mode, per_sample_weights, padding_idx, result=result
+    )
+    weight, indices, offsets, per_sample_weights = rules.free(
+        weight, indices, offsets, per_sample_weights
+    )
+    return rules.from_true_sizes(outcome, result=result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::_embedding_bag_forward_only(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, int padding_idx=-1) -> (Tensor, Tensor, Tensor, Tensor)",
+        infer=infer__embedding_bag_forward_only,
+        lower=lower__embedding_bag_forward_only,
+        dynamic=pad__embedding_bag_forward_only,
+    )
+)
+
+
+# --- aten::_embedding_bag_backward [53dd632116]
+def infer__embedding_bag_backward(
+    grad_: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    offset2bag: rt.Tensor,
+    bag_size: rt.Tensor,
+    maximum_indices: rt.Tensor,
+    num_weights: rt.Dim,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    padding_idx: int,
+) -> rt.Spec:
+    rules.lowerable(not sparse, "a sparse gradient")
+    rules.rank(grad_, 2)
+    rules.each_shaped(indices.shape, per_sample_weights)
+    rules.each_shaped(grad_.shape, maximum_indices if mode == 2 else None)
+    return rt.spec((num_weights, grad_.shape[1]), rules.supported(grad_, "float"))
+
+
+def lower__embedding_bag_backward(
+    result: rt.Spec,
+    grad_: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    offset2bag: rt.Tensor,
+    bag_size: rt.Tensor,
+    maximum_indices: rt.Tensor,
+    num_weights: rt.Dim,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    padding_idx: int,
+) -> rt.Array:
+    outcome = kernels.bag_table_gradient(
+        grad_,
+        indices,
+        kernels.bag_numbers(indices, offsets),
+        maximum_indices,
+        num_weights,
+        scale_grad_by_freq,
+        mode,
+        per_sample_weights,
+        padding_idx,
+    )
+    return rt.conform(outcome, result)
+
+
+def pad__embedding_bag_backward(
+    result: Any,
+    grad_: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    offset2bag: rt.Tensor,
+    bag_size: rt.Tensor,
+    maximum_indices: rt.Tensor,
+    num_weights: rt.Dim,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: rt.Tensor | None,
+    padding_idx: int,
+) -> Any:
+    rt.exact(num_weights)
+    outcome = kernels.bag_table_gradient(
+        grad_,
+        indices,
+        kernels.bag_numbers(indices, offsets),
+        maximum_indices,
+        num_weights,
+        scale_grad_by_freq,
+        mode,
+        per_sample_weights,
+        padding_idx,
+    )
+    grad_, indices, offsets, offset2bag, bag_size, maximum_indices, per_sample_weights = rules.free(
+        grad_, indices, offsets, offset2bag, bag_size, maximum_indices, per_sample_weights
+    )
+    return rules.from_true_sizes(outcome, result=result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::_embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, int padding_idx=-1) -> Tensor",
+        infer=infer__embedding_bag_backward,
+        lower=lower__embedding_bag_backward,
+        dynamic=pad__embedding_bag_backward,
+    )
+)
+
+
+# --- aten::_embedding_bag_dense_backward [6da6b0b7aa]
+def infer__embedding_bag_dense_backward(
+    grad_: rt.Tensor,
+    indices: rt.Tensor,
+    offset2bag: rt.Tensor,
+    bag_size: rt.Tensor,
+    maximum_indices: rt.Tensor,
+    num_weights: rt.Dim,
+    scale_grad_by_freq: bool,
+    mode: int,
+    per_sample_weights: rt.Tensor | None,
+    padding_idx: int,
+) -> rt.Spec:
+    rules.rank(grad_, 2)
+    rules.each_shaped(indices.shape, offset2bag, per_sample_weights)
+    rules.each_shaped(grad_.shape, maximum_indices if mode == 2 else None)
+    return rt.spec((num_weights, grad_.shape[1]), rules.supported(grad_, "float"))
+
+
+def lower__embedding_bag_dense_backward(
+    result: rt.Spec,
+    grad_: rt.Tensor,
+    indices: rt.Tensor,
+    offset2bag: rt.Tensor,
+    bag_size: rt.Tensor,
+    maximum_indices: rt.Tensor,
+    num_weights: rt.Dim,
+    scale_grad_by_freq: bool,
+    mode: int,
+    per_sample_weights: rt.Tensor | None,
+    padding_idx: int,
+) -> rt.Array:
+    outcome = kernels.bag_table_gradient(
+        grad_,
+        indices,
+        offset2bag,
+        maximum_indices,
+        num_weights,
+        scale_grad_by_freq,
+        mode,
+        per_sample_weights,
+        padding_idx,
+    )
+    return rt.conform(outcome, result)
+
+
+def pad__embedding_bag_dense_backward(
+    result: Any,
+    grad_: rt.Tensor,
+    indices: rt.Tensor,
+    offset2bag: rt.Tensor,
+    bag_size: rt.Tensor,
+    maximum_indices: rt.Tensor,
+    num_weights: rt.Dim,
+    scale_grad_by_freq: bool,
+    mode: int,
+    per_sample_weights: rt.Tensor | None,
+    padding_idx: int,
+) -> Any:
+    rt.exact(num_weights)
+    outcome = kernels.bag_table_gradient(
+        grad_,
+        indices,
+        offset2bag,
+        maximum_indices,
+        num_weights,
+        scale_grad_by_freq,
+        mode,
+        per_sample_weights,
+        padding_idx,
+    )
+    grad_, indices, offset2bag, bag_size, maximum_indices, per_sample_weights = rules.free(
+        grad_, indices, offset2bag, bag_size, maximum_indices, per_sample_weights
+    )
+    return rules.from_true_sizes(outcome, result=result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::_embedding_bag_dense_backward(Tensor grad, Tensor indices, Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, SymInt num_weights, bool scale_grad_by_freq, int mode, Tensor? per_sample_weights, int padding_idx=-1) -> Tensor",
+        infer=infer__embedding_bag_dense_backward,
+        lower=lower__embedding_bag_dense_backward,
+        dynamic=pad__embedding_bag_dense_backward,
+    )
+)
+
+
+# --- aten::_embedding_bag_per_sample_weights_backward [5272f48431]
+def infer__embedding_bag_per_sample_weights_backward(
+    grad_: rt.Tensor,
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    offset2bag: rt.Tensor,
+    mode: int,
+    padding_idx: int,
+) -> rt.Spec:
+    rt.require(mode == 0, "per_sample_weights needs the mode of a sum")
+    rules.each_shaped(weight.shape[1:], grad_.shape[1:])
+    return rt.spec(indices.shape, rules.same_float(grad_, weight))
+
+
+def lower__embedding_bag_per_sample_weights_backward(
+    result: rt.Spec,
+    grad_: rt.Tensor,
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    offset2bag: rt.Tensor,
+    mode: int,
+    padding_idx: int,
+) -> rt.Array:
+    outcome = kernels.bag_weights_gradient(grad_, weight, indices, offsets, padding_idx)
+    return rt.conform(outcome, result)
+
+
+def pad__embedding_bag_per_sample_weights_backward(
+    result: Any,
+    grad_: rt.Tensor,
+    weight: rt.Tensor,
+    indices: rt.Tensor,
+    offsets: rt.Tensor,
+    offset2bag: rt.Tensor,
+    mode: int,
+    padding_idx: int,
+) -> Any:
+    outcome = kernels.bag_weights_gradient(grad_, weight, indices, offsets, padding_idx)
+    grad_, weight, indices, offsets, offset2bag = rules.free(
+        grad_, weight, indices, offsets, offset2bag
+    )
+    return rules.from_true_sizes(outcome, result=result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::_embedding_bag_per_sample_weights_backward(Tensor grad, Tensor weight, Tensor indices, Tensor offsets, Tensor offset2bag, int mode, int padding_idx=-1) -> Tensor",
+        infer=infer__embedding_bag_per_sample_weights_backward,
+        lower=lower__embedding_bag_per_sample_weights_backward,
+        dynamic=pad__embedding_bag_per_sample_weights_backward,
+    )
+)
+
 # --- end

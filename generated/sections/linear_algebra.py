@@ -96,7 +96,7 @@ OPS.append(
 )
 
 
-# --- aten::cholesky_solve [4b6a20b8e9]
+# --- aten::cholesky_solve [4978689728]
 def infer_cholesky_solve(self: rt.Tensor, input2: rt.Tensor, upper: bool) -> rt.Spec:
     return rt.spec(rules.solution_shape(input2, self), rules.lapack_dtype(self, input2))
 
@@ -112,18 +112,25 @@ def pad_cholesky_solve(result: Any, self: rt.Tensor, input2: rt.Tensor, upper: b
     return [self, input2, upper]
 
 
+def derive_cholesky_solve(
+    grad: Any, result: Any, self: rt.Tensor, input2: rt.Tensor, upper: bool
+) -> dict[str, Any]:
+    return {"input2": lambda: kernels.cholesky_solution_gradient(grad, input2, result, upper)}
+
+
 OPS.append(
     rt.Op(
         "aten::cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor",
         infer=infer_cholesky_solve,
         lower=lower_cholesky_solve,
         dynamic=pad_cholesky_solve,
+        derive=derive_cholesky_solve,
         variants=["out"],
     )
 )
 
 
-# --- aten::cholesky_inverse [a0a56f1163]
+# --- aten::cholesky_inverse [bc7c5c5374]
 def infer_cholesky_inverse(self: rt.Tensor, upper: bool) -> rt.Spec:
     return rt.spec(rules.solution_shape(self, self), rules.lapack_dtype(self))
 
@@ -137,12 +144,17 @@ def pad_cholesky_inverse(result: Any, self: rt.Tensor, upper: bool) -> Any:
     return [self, upper]
 
 
+def derive_cholesky_inverse(grad: Any, result: Any, self: rt.Tensor, upper: bool) -> dict[str, Any]:
+    return {"self": lambda: kernels.cholesky_solution_gradient(grad, self, result, upper)}
+
+
 OPS.append(
     rt.Op(
         "aten::cholesky_inverse(Tensor self, bool upper=False) -> Tensor",
         infer=infer_cholesky_inverse,
         lower=lower_cholesky_inverse,
         dynamic=pad_cholesky_inverse,
+        derive=derive_cholesky_inverse,
         variants=["out"],
     )
 )
@@ -922,7 +934,7 @@ OPS.append(
 )
 
 
-# --- aten::linalg_cross [eaebb3cb25]
+# --- aten::linalg_cross [d67497040f]
 def infer_linalg_cross(self: rt.Tensor, other: rt.Tensor, dim: int) -> rt.Spec:
     rt.require(
         rules.supported(self, "int float complex"), 'expected supported(self, "int float complex")'
@@ -936,6 +948,7 @@ def lower_linalg_cross(result: rt.Spec, self: rt.Tensor, other: rt.Tensor, dim: 
 
 
 def pad_linalg_cross(result: Any, self: rt.Tensor, other: rt.Tensor, dim: int) -> Any:
+    self, other = rules.exact_along(self, other, along=dim)
     self, other = rules.pointwise(self, other, result=result)
     return [self, other, dim]
 

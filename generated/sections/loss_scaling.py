@@ -61,63 +61,16 @@ OPS.append(
 )
 
 
-# --- aten::_amp_update_scale_ [5c92e69d0d]
-def infer__amp_update_scale_(
-    self: rt.Tensor,
-    growth_tracker: rt.Tensor,
-    found_inf: rt.Tensor,
-    scale_growth_factor: rt.Scalar,
-    scale_backoff_factor: rt.Scalar,
-    growth_interval: int,
-) -> rt.Spec:
-    rt.require(
-        self.size == growth_tracker.size == found_inf.size == 1,
-        "every tensor must have one element",
-    )
-    rt.require(
-        (self.dtype, growth_tracker.dtype) == (jnp.float32, jnp.int32),
-        "expected a float scale and an int tracker",
-    )
-    return rt.spec((self.shape, growth_tracker.shape), (self.dtype, growth_tracker.dtype))
-
-
-def lower__amp_update_scale_(
-    result: rt.Spec,
-    self: rt.Tensor,
-    growth_tracker: rt.Tensor,
-    found_inf: rt.Tensor,
-    scale_growth_factor: rt.Scalar,
-    scale_backoff_factor: rt.Scalar,
-    growth_interval: int,
-) -> rt.Array:
-    streak = jnp.where(found_inf.reshape(()) != 0, 0, growth_tracker + 1)
-    is_due = (found_inf.reshape(()) == 0) & (streak == growth_interval)
-    grown = self * scale_growth_factor
-    kept = jnp.where(is_due.reshape(()) & jnp.isfinite(grown), grown, self)
-    return rt.conform(
-        (
-            jnp.where(found_inf.reshape(()) != 0, self * scale_backoff_factor, kept),
-            jnp.where(is_due, 0, streak),
-        ),
-        result,
-    )
-
-
-OPS.append(
-    rt.Op(
-        "aten::_amp_update_scale_(Tensor(a!) self, Tensor(b!) growth_tracker, Tensor found_inf, float scale_growth_factor, float scale_backoff_factor, int growth_interval) -> Tensor(a!)",
-        infer=infer__amp_update_scale_,
-        lower=lower__amp_update_scale_,
-    )
-)
-
-
-# --- aten::_amp_foreach_non_finite_check_and_unscale [b7ae404875]
+# --- aten::_amp_foreach_non_finite_check_and_unscale [8e64b21810]
 def compose__amp_foreach_non_finite_check_and_unscale(
     ops: rt.Namespace, self: tuple[rt.Tensor, ...], found_inf: rt.Tensor, inv_scale: rt.Tensor
 ) -> Any:
     rt.require(
         found_inf.size == inv_scale.size == 1, "found_inf and inv_scale must have one element"
+    )
+    rt.require(
+        found_inf.dtype == inv_scale.dtype == jnp.float32,
+        "found_inf and inv_scale must be float tensors",
     )
     overflows = [ops.any(ops.logical_or(ops.isnan(each), ops.isinf(each))) for each in self]
     factor = ops.view(inv_scale, [])

@@ -3,6 +3,8 @@
 
 from typing import Any
 
+import jax.numpy as jnp
+
 from aten_xla import kernels, rules
 from aten_xla import runtime as rt
 
@@ -597,6 +599,183 @@ OPS.append(
         infer=infer_native_batch_norm_backward,
         lower=lower_native_batch_norm_backward,
         dynamic=pad_native_batch_norm_backward,
+    )
+)
+
+
+# --- aten::_batch_norm_with_update_functional [94b44327a7]
+def infer__batch_norm_with_update_functional(
+    input: rt.Tensor,
+    weight: rt.Tensor | None,
+    bias: rt.Tensor | None,
+    running_mean: rt.Tensor,
+    running_var: rt.Tensor,
+    momentum: rt.Scalar,
+    eps: rt.Scalar,
+) -> Any:
+    channels = (rules.channel_count(input, weight, bias, running_mean, running_var),)
+    rules.each_sized(channels[0])
+    training = True
+    saved = rules.batch_statistic_shape(input, training, running_mean, running_var)
+    statistic = rules.statistic_dtype(input, weight, bias, running_mean, running_var)
+    return rt.specs(
+        (input.shape, saved, saved, (0,), channels, channels),
+        (input.dtype, statistic, statistic, jnp.uint8, running_mean.dtype, running_var.dtype),
+    )
+
+
+def lower__batch_norm_with_update_functional(
+    result: Any,
+    input: rt.Tensor,
+    weight: rt.Tensor | None,
+    bias: rt.Tensor | None,
+    running_mean: rt.Tensor,
+    running_var: rt.Tensor,
+    momentum: rt.Scalar,
+    eps: rt.Scalar,
+) -> rt.Array:
+    training = True
+    everything = kernels.batch_normalised(
+        input, weight, bias, (running_mean, running_var), training, momentum, eps
+    )
+    outcome = (*everything[:3], jnp.zeros(0), *everything[3:])
+    return rt.conform(outcome, result)
+
+
+def pad__batch_norm_with_update_functional(
+    result: Any,
+    input: rt.Tensor,
+    weight: rt.Tensor | None,
+    bias: rt.Tensor | None,
+    running_mean: rt.Tensor,
+    running_var: rt.Tensor,
+    momentum: rt.Scalar,
+    eps: rt.Scalar,
+) -> Any:
+    training = True
+    everything = kernels.batch_normalised(
+        input, weight, bias, (running_mean, running_var), training, momentum, eps
+    )
+    outcome = (*everything[:3], jnp.zeros(0), *everything[3:])
+    input, weight, bias, running_mean, running_var = rules.free(
+        input, weight, bias, running_mean, running_var
+    )
+    return rules.from_true_sizes(outcome, result=result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::_batch_norm_with_update_functional(Tensor input, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor, Tensor running_mean_out, Tensor running_var_out)",
+        infer=infer__batch_norm_with_update_functional,
+        lower=lower__batch_norm_with_update_functional,
+        dynamic=pad__batch_norm_with_update_functional,
+    )
+)
+
+
+# --- aten::_batch_norm_with_update [e8cdca6c17]
+def infer__batch_norm_with_update(
+    input: rt.Tensor,
+    weight: rt.Tensor | None,
+    bias: rt.Tensor | None,
+    running_mean: rt.Tensor,
+    running_var: rt.Tensor,
+    momentum: rt.Scalar,
+    eps: rt.Scalar,
+) -> Any:
+    channels = (rules.channel_count(input, weight, bias, running_mean, running_var),)
+    rules.each_sized(channels[0])
+    training = True
+    saved = rules.batch_statistic_shape(input, training, running_mean, running_var)
+    statistic = rules.statistic_dtype(input, weight, bias, running_mean, running_var)
+    return rt.specs(
+        (input.shape, saved, saved, (0,), channels, channels),
+        (input.dtype, statistic, statistic, jnp.uint8, running_mean.dtype, running_var.dtype),
+    )
+
+
+def lower__batch_norm_with_update(
+    result: Any,
+    input: rt.Tensor,
+    weight: rt.Tensor | None,
+    bias: rt.Tensor | None,
+    running_mean: rt.Tensor,
+    running_var: rt.Tensor,
+    momentum: rt.Scalar,
+    eps: rt.Scalar,
+) -> rt.Array:
+    training = True
+    everything = kernels.batch_normalised(
+        input, weight, bias, (running_mean, running_var), training, momentum, eps
+    )
+    outcome = (*everything[:3], jnp.zeros(0), *everything[3:])
+    return rt.conform(outcome, result)
+
+
+def pad__batch_norm_with_update(
+    result: Any,
+    input: rt.Tensor,
+    weight: rt.Tensor | None,
+    bias: rt.Tensor | None,
+    running_mean: rt.Tensor,
+    running_var: rt.Tensor,
+    momentum: rt.Scalar,
+    eps: rt.Scalar,
+) -> Any:
+    training = True
+    everything = kernels.batch_normalised(
+        input, weight, bias, (running_mean, running_var), training, momentum, eps
+    )
+    outcome = (*everything[:3], jnp.zeros(0), *everything[3:])
+    input, weight, bias, running_mean, running_var = rules.free(
+        input, weight, bias, running_mean, running_var
+    )
+    return rules.from_true_sizes(outcome, result=result)
+
+
+OPS.append(
+    rt.Op(
+        "aten::_batch_norm_with_update(Tensor input, Tensor? weight, Tensor? bias, Tensor(a!) running_mean, Tensor(b!) running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor)",
+        infer=infer__batch_norm_with_update,
+        lower=lower__batch_norm_with_update,
+        dynamic=pad__batch_norm_with_update,
+    )
+)
+
+
+# --- aten::batch_norm_backward [119d785c0c]
+def compose_batch_norm_backward(
+    ops: rt.Namespace,
+    grad_out: rt.Tensor,
+    input: rt.Tensor,
+    weight: rt.Tensor,
+    running_mean: rt.Tensor | None,
+    running_var: rt.Tensor | None,
+    save_mean: rt.Tensor | None,
+    save_var: rt.Tensor | None,
+    update: bool,
+    eps: rt.Scalar,
+    output_mask: tuple[bool, ...],
+    reserve: rt.Tensor,
+) -> Any:
+    return ops.native_batch_norm_backward(
+        grad_out,
+        input,
+        weight,
+        running_mean,
+        running_var,
+        save_mean,
+        save_var,
+        update,
+        eps,
+        output_mask,
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::batch_norm_backward(Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve) -> (Tensor, Tensor, Tensor)",
+        compose=compose_batch_norm_backward,
     )
 )
 

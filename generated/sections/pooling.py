@@ -950,4 +950,268 @@ OPS.append(
     )
 )
 
+
+# --- aten::fractional_max_pool2d [95f0dee35e]
+def infer_fractional_max_pool2d(
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    random_samples: rt.Tensor,
+) -> Any:
+    rank = 2
+    return rt.specs(
+        rules.fractional_shape(self, rank, kernel_size, output_size, random_samples),
+        (rules.same_float(self, random_samples), jnp.int64),
+    )
+
+
+def lower_fractional_max_pool2d(
+    result: Any,
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    random_samples: rt.Tensor,
+) -> rt.Array:
+    return rt.conform(
+        kernels.fractional_maxima(self, kernel_size, output_size, random_samples), result
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::fractional_max_pool2d(Tensor self, int[2] kernel_size, int[2] output_size, Tensor random_samples) -> (Tensor, Tensor)",
+        infer=infer_fractional_max_pool2d,
+        lower=lower_fractional_max_pool2d,
+    )
+)
+
+
+# --- aten::fractional_max_pool2d_backward [2cba50f476]
+def infer_fractional_max_pool2d_backward(
+    grad_output: rt.Tensor,
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    indices: rt.Tensor,
+) -> rt.Spec:
+    rank = 2
+    rules.each_shaped(
+        (*rules.image_batch(self, rank), *indices.shape[-rank:]), grad_output, indices
+    )
+    rules.index_typed(indices, allowed="int64")
+    return rt.spec(self.shape, rules.float_only(grad_output, self))
+
+
+def lower_fractional_max_pool2d_backward(
+    result: rt.Spec,
+    grad_output: rt.Tensor,
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    indices: rt.Tensor,
+) -> rt.Array:
+    rank = 2
+    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.routed_to_maxima(grad_output, indices, self.shape[-rank:]), result)
+
+
+def pad_fractional_max_pool2d_backward(
+    result: Any,
+    grad_output: rt.Tensor,
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    indices: rt.Tensor,
+) -> Any:
+    rank = 2
+    grad_output, self, indices = rules.batched(grad_output, self, indices, core=rank)
+    return [grad_output, self, kernel_size, output_size, indices]
+
+
+OPS.append(
+    rt.Op(
+        "aten::fractional_max_pool2d_backward(Tensor grad_output, Tensor self, int[2] kernel_size, int[2] output_size, Tensor indices) -> Tensor",
+        infer=infer_fractional_max_pool2d_backward,
+        lower=lower_fractional_max_pool2d_backward,
+        dynamic=pad_fractional_max_pool2d_backward,
+    )
+)
+
+
+# --- aten::fractional_max_pool3d [da06e4e8f3]
+def infer_fractional_max_pool3d(
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    random_samples: rt.Tensor,
+) -> Any:
+    rank = 3
+    return rt.specs(
+        rules.fractional_shape(self, rank, kernel_size, output_size, random_samples),
+        (rules.same_float(self, random_samples), jnp.int64),
+    )
+
+
+def lower_fractional_max_pool3d(
+    result: Any,
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    random_samples: rt.Tensor,
+) -> rt.Array:
+    return rt.conform(
+        kernels.fractional_maxima(self, kernel_size, output_size, random_samples), result
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::fractional_max_pool3d(Tensor self, int[3] kernel_size, int[3] output_size, Tensor random_samples) -> (Tensor, Tensor)",
+        infer=infer_fractional_max_pool3d,
+        lower=lower_fractional_max_pool3d,
+    )
+)
+
+
+# --- aten::fractional_max_pool3d_backward [9c31c1880b]
+def infer_fractional_max_pool3d_backward(
+    grad_output: rt.Tensor,
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    indices: rt.Tensor,
+) -> rt.Spec:
+    rank = 3
+    rules.each_shaped(
+        (*rules.image_batch(self, rank), *indices.shape[-rank:]), grad_output, indices
+    )
+    rules.index_typed(indices, allowed="int64")
+    return rt.spec(self.shape, rules.float_only(grad_output, self))
+
+
+def lower_fractional_max_pool3d_backward(
+    result: rt.Spec,
+    grad_output: rt.Tensor,
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    indices: rt.Tensor,
+) -> rt.Array:
+    rank = 3
+    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.routed_to_maxima(grad_output, indices, self.shape[-rank:]), result)
+
+
+def pad_fractional_max_pool3d_backward(
+    result: Any,
+    grad_output: rt.Tensor,
+    self: rt.Tensor,
+    kernel_size: tuple[int, ...],
+    output_size: tuple[int, ...],
+    indices: rt.Tensor,
+) -> Any:
+    rank = 3
+    grad_output, self, indices = rules.batched(grad_output, self, indices, core=rank)
+    return [grad_output, self, kernel_size, output_size, indices]
+
+
+OPS.append(
+    rt.Op(
+        "aten::fractional_max_pool3d_backward(Tensor grad_output, Tensor self, int[3] kernel_size, int[3] output_size, Tensor indices) -> Tensor",
+        infer=infer_fractional_max_pool3d_backward,
+        lower=lower_fractional_max_pool3d_backward,
+        dynamic=pad_fractional_max_pool3d_backward,
+    )
+)
+
+
+# --- aten::max_unpool2d [9e3d5d339c]
+def infer_max_unpool2d(
+    self: rt.Tensor, indices: rt.Tensor, output_size: tuple[rt.Dim, ...]
+) -> rt.Spec:
+    rules.index_typed(indices, allowed="int64")
+    rules.each_shaped(self.shape, indices)
+    rank = 2
+    return rt.spec(rules.adaptive_shape(self, rank, output_size), rules.supported(self, "float"))
+
+
+def lower_max_unpool2d(
+    result: rt.Spec, self: rt.Tensor, indices: rt.Tensor, output_size: tuple[rt.Dim, ...]
+) -> rt.Array:
+    return rt.conform(kernels.unpooled(self, indices, output_size), result)
+
+
+def pad_max_unpool2d(
+    result: Any, self: rt.Tensor, indices: rt.Tensor, output_size: tuple[rt.Dim, ...]
+) -> Any:
+    rt.exact(output_size)
+    rank = 2
+    self, indices = rules.batched(self, indices, core=rank)
+    indices = rules.masked(indices)
+    return [self, indices, output_size]
+
+
+OPS.append(
+    rt.Op(
+        "aten::max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
+        infer=infer_max_unpool2d,
+        lower=lower_max_unpool2d,
+        dynamic=pad_max_unpool2d,
+    )
+)
+
+
+# --- aten::max_unpool3d [423231085c]
+def infer_max_unpool3d(
+    self: rt.Tensor,
+    indices: rt.Tensor,
+    output_size: tuple[rt.Dim, ...],
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+) -> rt.Spec:
+    rules.index_typed(indices, allowed="int64")
+    rules.each_shaped(self.shape, indices)
+    rt.require(
+        len(stride) == len(padding) == 3 and min(stride) > 0,
+        "stride and padding need three values, and strides must be positive",
+    )
+    rank = 3
+    return rt.spec(rules.adaptive_shape(self, rank, output_size), rules.supported(self, "float"))
+
+
+def lower_max_unpool3d(
+    result: rt.Spec,
+    self: rt.Tensor,
+    indices: rt.Tensor,
+    output_size: tuple[rt.Dim, ...],
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+) -> rt.Array:
+    return rt.conform(kernels.unpooled(self, indices, output_size), result)
+
+
+def pad_max_unpool3d(
+    result: Any,
+    self: rt.Tensor,
+    indices: rt.Tensor,
+    output_size: tuple[rt.Dim, ...],
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+) -> Any:
+    rt.exact(output_size)
+    rank = 3
+    self, indices = rules.batched(self, indices, core=rank)
+    indices = rules.masked(indices)
+    return [self, indices, output_size, stride, padding]
+
+
+OPS.append(
+    rt.Op(
+        "aten::max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] padding) -> Tensor",
+        infer=infer_max_unpool3d,
+        lower=lower_max_unpool3d,
+        dynamic=pad_max_unpool3d,
+    )
+)
+
 # --- end

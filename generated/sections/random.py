@@ -45,7 +45,7 @@ OPS.append(
 )
 
 
-# --- aten::native_dropout_backward [4274c86840]
+# --- aten::native_dropout_backward [70aafb4a3e]
 def infer_native_dropout_backward(
     grad_output: rt.Tensor, mask: rt.Tensor, scale: rt.Scalar
 ) -> rt.Spec:
@@ -72,6 +72,7 @@ OPS.append(
         infer=infer_native_dropout_backward,
         lower=lower_native_dropout_backward,
         dynamic=pad_native_dropout_backward,
+        is_pointwise=True,
     )
 )
 
@@ -1299,7 +1300,7 @@ OPS.append(
 )
 
 
-# --- aten::normal.Tensor_float [01fe6050fd]
+# --- aten::normal.Tensor_float [7843ac9a48]
 def infer_normal_tensor_float(mean: rt.Tensor, std: rt.Scalar, generator: Any) -> rt.Spec:
     rules.values_within(std, 0, math.inf, "expects std >= 0.0")
     return rt.spec(rules.broadcast(mean), rules.supported(rules.promoted(mean), "float complex"))
@@ -1322,12 +1323,13 @@ OPS.append(
         infer=infer_normal_tensor_float,
         lower=lower_normal_tensor_float,
         dynamic=pad_normal_tensor_float,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::normal.float_Tensor [8f058a1325]
+# --- aten::normal.float_Tensor [c00cf81574]
 def infer_normal_float_tensor(mean: rt.Scalar, std: rt.Tensor, generator: Any) -> rt.Spec:
     rules.values_within(std, 0, math.inf, "expects std >= 0.0")
     return rt.spec(rules.broadcast(std), rules.supported(rules.promoted(std), "float complex"))
@@ -1350,12 +1352,13 @@ OPS.append(
         infer=infer_normal_float_tensor,
         lower=lower_normal_float_tensor,
         dynamic=pad_normal_float_tensor,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::normal.Tensor_Tensor [c039b23810]
+# --- aten::normal.Tensor_Tensor [d72ecd80fb]
 def infer_normal_tensor_tensor(mean: rt.Tensor, std: rt.Tensor, generator: Any) -> rt.Spec:
     rules.values_within(std, 0, math.inf, "expects std >= 0.0")
     return rt.spec(
@@ -1380,6 +1383,7 @@ OPS.append(
         infer=infer_normal_tensor_tensor,
         lower=lower_normal_tensor_tensor,
         dynamic=pad_normal_tensor_tensor,
+        is_pointwise=True,
         variants=["out"],
     )
 )
@@ -1611,7 +1615,7 @@ OPS.append(
 )
 
 
-# --- aten::bernoulli.Tensor [be677186e9]
+# --- aten::bernoulli.Tensor [b701201a70]
 def infer_bernoulli_tensor(self: rt.Tensor, p: rt.Tensor, generator: Any) -> rt.Spec:
     rules.values_within(p, 0, 1, "expects p to be in [0, 1]")
     rt.require(rules.is_floating(p), "expected is_floating(p)")
@@ -1635,6 +1639,7 @@ OPS.append(
         infer=infer_bernoulli_tensor,
         lower=lower_bernoulli_tensor,
         dynamic=pad_bernoulli_tensor,
+        is_pointwise=True,
         variants=["inplace"],
     )
 )
@@ -1700,7 +1705,7 @@ OPS.append(
 )
 
 
-# --- aten::binomial [948b648f59]
+# --- aten::binomial [d07567e129]
 def infer_binomial(count: rt.Tensor, prob: rt.Tensor, generator: Any) -> rt.Spec:
     rt.require(rules.identical_dtype(count, prob), "expected identical_dtype(count, prob)")
     return rt.spec(rules.broadcast(count, prob), rules.float_only(count, prob))
@@ -1722,6 +1727,7 @@ OPS.append(
         infer=infer_binomial,
         lower=lower_binomial,
         dynamic=pad_binomial,
+        is_pointwise=True,
     )
 )
 
@@ -1803,7 +1809,7 @@ OPS.append(
 )
 
 
-# --- aten::_dirichlet_grad [f2bc2f6015]
+# --- aten::_dirichlet_grad [ac127a7434]
 def infer__dirichlet_grad(x: rt.Tensor, alpha: rt.Tensor, total: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, alpha, total), rules.float_only(x, alpha, total))
 
@@ -1826,6 +1832,7 @@ OPS.append(
         infer=infer__dirichlet_grad,
         lower=lower__dirichlet_grad,
         dynamic=pad__dirichlet_grad,
+        is_pointwise=True,
     )
 )
 
@@ -1934,7 +1941,7 @@ OPS.append(
 )
 
 
-# --- aten::rrelu_with_noise_backward [3850010797]
+# --- aten::rrelu_with_noise_backward [36ff98defb]
 def infer_rrelu_with_noise_backward(
     grad_output: rt.Tensor,
     self: rt.Tensor,
@@ -1983,6 +1990,7 @@ OPS.append(
         infer=infer_rrelu_with_noise_backward,
         lower=lower_rrelu_with_noise_backward,
         dynamic=pad_rrelu_with_noise_backward,
+        is_pointwise=True,
     )
 )
 

@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::lgamma [25dfba0aa0]
+# --- aten::lgamma [9d94e1c12e]
 def infer_lgamma(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.supported(rules.floating(self), "float"))
 
@@ -39,13 +39,14 @@ OPS.append(
         infer=infer_lgamma,
         lower=lower_lgamma,
         dynamic=pad_lgamma,
+        is_pointwise=True,
         derive=derive_lgamma,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::digamma [94c87b7d02]
+# --- aten::digamma [5ece5b60aa]
 def infer_digamma(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.supported(rules.floating(self), "float"))
 
@@ -70,13 +71,14 @@ OPS.append(
         infer=infer_digamma,
         lower=lower_digamma,
         dynamic=pad_digamma,
+        is_pointwise=True,
         derive=derive_digamma,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::polygamma [2531df4f0f]
+# --- aten::polygamma [269bdde908]
 def infer_polygamma(n: int, self: rt.Tensor) -> rt.Spec:
     rules.require(n >= 0, "polygamma(n, x) does not support negative n")
     return rt.spec(rules.broadcast(self), rules.supported(rules.floating(self), "float"))
@@ -84,7 +86,7 @@ def infer_polygamma(n: int, self: rt.Tensor) -> rt.Spec:
 
 def lower_polygamma(result: rt.Spec, n: int, self: rt.Tensor) -> rt.Array:
     self = rules.cast(self, to=jnp.float64)
-    return rt.conform(kernels.polygamma_of_order(n, self), result)
+    return rt.conform(kernels.polygamma_of_order(n, self, result=result), result)
 
 
 def pad_polygamma(result: Any, n: int, self: rt.Tensor) -> Any:
@@ -102,13 +104,14 @@ OPS.append(
         infer=infer_polygamma,
         lower=lower_polygamma,
         dynamic=pad_polygamma,
+        is_pointwise=True,
         derive=derive_polygamma,
         variants=["out"],
     )
 )
 
 
-# --- aten::erfinv [90cf2aff86]
+# --- aten::erfinv [815a712db2]
 def infer_erfinv(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.supported(rules.floating(self), "float"))
 
@@ -129,13 +132,14 @@ OPS.append(
         infer=infer_erfinv,
         lower=lower_erfinv,
         dynamic=pad_erfinv,
+        is_pointwise=True,
         variants=["inplace", "out"],
         preserves_zero=True,
     )
 )
 
 
-# --- aten::igamma [69f452d303]
+# --- aten::igamma [479439e8dc]
 def infer_igamma(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
@@ -160,13 +164,14 @@ OPS.append(
         infer=infer_igamma,
         lower=lower_igamma,
         dynamic=pad_igamma,
+        is_pointwise=True,
         derive=derive_igamma,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::igammac [6c59857da7]
+# --- aten::igammac [8ad55e01bf]
 def infer_igammac(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
@@ -191,13 +196,14 @@ OPS.append(
         infer=infer_igammac,
         lower=lower_igammac,
         dynamic=pad_igammac,
+        is_pointwise=True,
         derive=derive_igammac,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::special_zeta [a3953cae7a]
+# --- aten::special_zeta [c674d3d656]
 def infer_special_zeta(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.never_half(rules.floating(self, other)))
 
@@ -224,13 +230,14 @@ OPS.append(
         infer=infer_special_zeta,
         lower=lower_special_zeta,
         dynamic=pad_special_zeta,
+        is_pointwise=True,
         derive=derive_special_zeta,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_zeta.self_scalar [590c883a55]
+# --- aten::special_zeta.self_scalar [cf29de8b38]
 def infer_special_zeta_self_scalar(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(other), rules.never_half(rules.floating(self, other)))
 
@@ -257,13 +264,14 @@ OPS.append(
         infer=infer_special_zeta_self_scalar,
         lower=lower_special_zeta_self_scalar,
         dynamic=pad_special_zeta_self_scalar,
+        is_pointwise=True,
         derive=derive_special_zeta_self_scalar,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_zeta.other_scalar [bf116c6901]
+# --- aten::special_zeta.other_scalar [2860eae6ff]
 def infer_special_zeta_other_scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self, other)))
 
@@ -284,12 +292,13 @@ OPS.append(
         infer=infer_special_zeta_other_scalar,
         lower=lower_special_zeta_other_scalar,
         dynamic=pad_special_zeta_other_scalar,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_erfcx [1988ab8755]
+# --- aten::special_erfcx [74a27efe5d]
 def infer_special_erfcx(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -310,12 +319,13 @@ OPS.append(
         infer=infer_special_erfcx,
         lower=lower_special_erfcx,
         dynamic=pad_special_erfcx,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_ndtri [f58623a036]
+# --- aten::special_ndtri [d45e26a46c]
 def infer_special_ndtri(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -336,12 +346,13 @@ OPS.append(
         infer=infer_special_ndtri,
         lower=lower_special_ndtri,
         dynamic=pad_special_ndtri,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_log_ndtr [89afe84987]
+# --- aten::special_log_ndtr [86117b18c0]
 def infer_special_log_ndtr(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -362,12 +373,13 @@ OPS.append(
         infer=infer_special_log_ndtr,
         lower=lower_special_log_ndtr,
         dynamic=pad_special_log_ndtr,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::i0 [3e3744db03]
+# --- aten::i0 [1f438ac0af]
 def infer_i0(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.supported(rules.floating(self), "float"))
 
@@ -388,12 +400,13 @@ OPS.append(
         infer=infer_i0,
         lower=lower_i0,
         dynamic=pad_i0,
+        is_pointwise=True,
         variants=["inplace", "out"],
     )
 )
 
 
-# --- aten::special_i0e [a5584efe0e]
+# --- aten::special_i0e [606b9fb755]
 def infer_special_i0e(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.supported(rules.floating(self), "float"))
 
@@ -414,12 +427,13 @@ OPS.append(
         infer=infer_special_i0e,
         lower=lower_special_i0e,
         dynamic=pad_special_i0e,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_i1 [68d350f814]
+# --- aten::special_i1 [e0591df223]
 def infer_special_i1(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.supported(rules.floating(self), "float"))
 
@@ -440,12 +454,13 @@ OPS.append(
         infer=infer_special_i1,
         lower=lower_special_i1,
         dynamic=pad_special_i1,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_i1e [da1f1f11d2]
+# --- aten::special_i1e [1a35e6a2c7]
 def infer_special_i1e(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.supported(rules.floating(self), "float"))
 
@@ -466,12 +481,13 @@ OPS.append(
         infer=infer_special_i1e,
         lower=lower_special_i1e,
         dynamic=pad_special_i1e,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_modified_bessel_i0 [2cb35232f7]
+# --- aten::special_modified_bessel_i0 [fbbc11ea4d]
 def infer_special_modified_bessel_i0(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -492,12 +508,13 @@ OPS.append(
         infer=infer_special_modified_bessel_i0,
         lower=lower_special_modified_bessel_i0,
         dynamic=pad_special_modified_bessel_i0,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_bessel_j0 [a8d277c3de]
+# --- aten::special_bessel_j0 [5dd3fe2108]
 def infer_special_bessel_j0(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -518,12 +535,13 @@ OPS.append(
         infer=infer_special_bessel_j0,
         lower=lower_special_bessel_j0,
         dynamic=pad_special_bessel_j0,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_bessel_y0 [c34f133616]
+# --- aten::special_bessel_y0 [8ef66d8eae]
 def infer_special_bessel_y0(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -544,12 +562,13 @@ OPS.append(
         infer=infer_special_bessel_y0,
         lower=lower_special_bessel_y0,
         dynamic=pad_special_bessel_y0,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_modified_bessel_k0 [9dfd23c9b9]
+# --- aten::special_modified_bessel_k0 [3fab9b54ce]
 def infer_special_modified_bessel_k0(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -570,12 +589,13 @@ OPS.append(
         infer=infer_special_modified_bessel_k0,
         lower=lower_special_modified_bessel_k0,
         dynamic=pad_special_modified_bessel_k0,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_scaled_modified_bessel_k0 [ffc56debad]
+# --- aten::special_scaled_modified_bessel_k0 [88c19cc591]
 def infer_special_scaled_modified_bessel_k0(x: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x), rules.never_half(rules.floating(x)))
 
@@ -596,12 +616,13 @@ OPS.append(
         infer=infer_special_scaled_modified_bessel_k0,
         lower=lower_special_scaled_modified_bessel_k0,
         dynamic=pad_special_scaled_modified_bessel_k0,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_modified_bessel_i1 [0cd955305e]
+# --- aten::special_modified_bessel_i1 [1b0bf8cf4c]
 def infer_special_modified_bessel_i1(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -622,12 +643,13 @@ OPS.append(
         infer=infer_special_modified_bessel_i1,
         lower=lower_special_modified_bessel_i1,
         dynamic=pad_special_modified_bessel_i1,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_bessel_j1 [322c7f2a86]
+# --- aten::special_bessel_j1 [86c954f2c2]
 def infer_special_bessel_j1(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -648,12 +670,13 @@ OPS.append(
         infer=infer_special_bessel_j1,
         lower=lower_special_bessel_j1,
         dynamic=pad_special_bessel_j1,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_bessel_y1 [f132b984b5]
+# --- aten::special_bessel_y1 [22356f434f]
 def infer_special_bessel_y1(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -674,12 +697,13 @@ OPS.append(
         infer=infer_special_bessel_y1,
         lower=lower_special_bessel_y1,
         dynamic=pad_special_bessel_y1,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_modified_bessel_k1 [d6873b47d3]
+# --- aten::special_modified_bessel_k1 [6db58de328]
 def infer_special_modified_bessel_k1(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
@@ -700,12 +724,13 @@ OPS.append(
         infer=infer_special_modified_bessel_k1,
         lower=lower_special_modified_bessel_k1,
         dynamic=pad_special_modified_bessel_k1,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_scaled_modified_bessel_k1 [d6482f7db6]
+# --- aten::special_scaled_modified_bessel_k1 [679bd8e934]
 def infer_special_scaled_modified_bessel_k1(x: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x), rules.never_half(rules.floating(x)))
 
@@ -726,12 +751,13 @@ OPS.append(
         infer=infer_special_scaled_modified_bessel_k1,
         lower=lower_special_scaled_modified_bessel_k1,
         dynamic=pad_special_scaled_modified_bessel_k1,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_spherical_bessel_j0 [afa3c188b6]
+# --- aten::special_spherical_bessel_j0 [78df14e5cd]
 def infer_special_spherical_bessel_j0(x: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x), rules.never_half(rules.floating(x)))
 
@@ -752,12 +778,13 @@ OPS.append(
         infer=infer_special_spherical_bessel_j0,
         lower=lower_special_spherical_bessel_j0,
         dynamic=pad_special_spherical_bessel_j0,
+        is_pointwise=True,
         variants=["out"],
     )
 )
 
 
-# --- aten::special_airy_ai [4d2a21f072]
+# --- aten::special_airy_ai [3bb8244ec8]
 def infer_special_airy_ai(x: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x), rules.never_half(rules.floating(x)))
 
@@ -778,6 +805,7 @@ OPS.append(
         infer=infer_special_airy_ai,
         lower=lower_special_airy_ai,
         dynamic=pad_special_airy_ai,
+        is_pointwise=True,
         variants=["out"],
     )
 )

@@ -195,7 +195,7 @@ OPS.append(
 )
 
 
-# --- aten::copy [f08bf78c97]
+# --- aten::copy [9bf8244d19]
 def infer_copy(self: rt.Tensor, src: rt.Tensor, non_blocking: bool) -> rt.Spec:
     return rt.spec(rules.broadcast_to(self, src), self.dtype)
 
@@ -215,6 +215,7 @@ OPS.append(
         infer=infer_copy,
         lower=lower_copy,
         dynamic=pad_copy,
+        is_pointwise=True,
         variants=["inplace"],
     )
 )
