@@ -172,7 +172,7 @@ class _Resolver(ast.NodeTransformer):
                 first = candidates[0]
                 self.error(base, f"wrong arguments for {first.text}: {faults[first.name]}")
             fitting = [each for each in candidates if not faults[each.name]]
-            candidates = calls.likely_overloads(fitting, call, self.kind_of)
+            candidates = list(calls.likely_overloads(fitting, call, self.kind_of))
             self.op_calls.add(id(call))
         self.found.reads_data = True
         if candidates:

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from codegen import paths
 from codegen.diagnostics import CodegenError, Reporter
@@ -65,7 +66,9 @@ class Helper:
 
 def _signature(arguments: ast.arguments) -> inspect.Signature:
     kind = inspect.Parameter
-    positional = [(each, kind.POSITIONAL_ONLY) for each in arguments.posonlyargs]
+    positional: list[tuple[ast.arg, Any]] = [
+        (each, kind.POSITIONAL_ONLY) for each in arguments.posonlyargs
+    ]
     positional += [(each, kind.POSITIONAL_OR_KEYWORD) for each in arguments.args]
     required = len(positional) - len(arguments.defaults)
     parameters = [

@@ -65,7 +65,7 @@ def _field(field: Field) -> Json:
 def schema() -> Json:
     fields = {name: {"$ref": f"#/$defs/{name}"} for name in FIELDS}
     inherited = {name: each for name, each in fields.items() if FIELDS[name].in_families}
-    forms = {
+    forms: dict[str, Json] = {
         "imports": {"anyOf": [_one_or_many(_TEXT), {"type": "null"}]},
         "families": _mapping(_record(inherited)) | {"type": ["object", "null"]},
         "ops": {"type": "array", "items": _record(fields, ["func"])},

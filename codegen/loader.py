@@ -14,10 +14,13 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from codegen import model, schemas, source
 from codegen.diagnostics import Location, Reporter, closest
 from codegen.model import FIELDS, Check, Entry, Form, Manifest, NewSize, Text, Tolerance
-from codegen.nodes import is_null
+from codegen.nodes import is_null, is_plain
 
 SECTION = re.compile(r"\s*#\s*==+\s+(.+?)\s+==+\s*$")
 DEFAULT_SECTION = "Ops"
+# YAML's spellings of Python's constants, which YAML tools write when they save a file.
+_CONSTANTS = {"true": "True", "TRUE": "True", "false": "False", "FALSE": "False"}
+_CONSTANTS |= {".inf": "inf", "-.inf": "-inf", ".nan": "nan", "null": "None"}
 NO_ENTRIES = "`ops:` has no entries; each starts with `- func:` and the op's schema"
 
 
@@ -232,6 +235,8 @@ class _Loader:
             lines = list(self.source.lines[start.line : end.line + 1])
             lines[-1] = lines[-1][: end.column]
             return Text("\n".join(lines)[start.column :], self.place(node))
+        if is_plain(node) and node.value in _CONSTANTS:
+            return Text(_CONSTANTS[node.value], self.place(node))
         if isinstance(node, ScalarNode) and "#" in node.value:
             # Folded into one line, the rest of an expression would become part of a comment.
             if node.style == ">":

@@ -61,20 +61,21 @@ class _Composer:
             raise Refusal(problem, event.start_mark)
 
     def node(self, event: Any, depth: int) -> Node:
+        start, end = event.start_mark, event.end_mark
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 problem = f"the alias `*{event.anchor}` has no finished anchor above it"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=start)
             node, values, characters = self.anchors[event.anchor]
             self.count(values, characters, event)
             return node
         if event.tag and not event.tag.endswith((":str", ":map", ":seq")):
             problem = "a leading `!` makes a YAML tag, and a manifest has none"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=start)
         values, characters = self.values, self.characters
         self.count(1, len(getattr(event, "value", "")), event)
         if isinstance(event, yaml.ScalarEvent):
-            node = ScalarNode("", event.value, event.start_mark, event.end_mark, event.style)
+            node = ScalarNode("", event.value, start, end, event.style)
         else:
             node = self.collection(event, depth + 1)
         if event.anchor:
@@ -87,7 +88,7 @@ class _Composer:
         items = []
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             items.append(self.node(event, depth))
-        marks = (start.start_mark, event.end_mark, start.flow_style)
+        marks: tuple[Any, ...] = (start.start_mark, event.end_mark, start.flow_style)
         is_mapping = isinstance(start, yaml.MappingStartEvent)
         if start.flow_style:
             items = _rejoined(items, is_mapping)

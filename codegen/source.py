@@ -24,8 +24,8 @@ _MAX_REPAIRED_CHARACTERS = 2**23
 _CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 # Editors do not break lines at these, and YAML 1.1 does.
 _SPACES = str.maketrans(dict.fromkeys("\x0c\x85\u2028\u2029", " ") | {"\ufeff": ""})
-# Web pages and word processors indent with these.
-_ODD_INDENT = re.compile(" *([\xa0\u2000-\u200b\u3000])")
+# Web pages and word processors put these in place of spaces.
+_ODD_SPACE = re.compile(r" *(?:- *)?(?:\w+:)?([\xa0\u2000-\u200b\u3000])")
 _FIELD = re.compile(r"(\s*(?:-\s+)?)(\w+):\s+(\S.*)")
 _ITEM = re.compile(r"(\s*-\s+)(\S.*)")
 _ENTRY = re.compile(r"\s*(?:-\s+)?func:\s*[\"']?([\w:.]*)")
@@ -54,8 +54,8 @@ def read(path: Path, report: Reporter) -> Document:
             message = f"the control character {found[0]!a} cannot stand in a manifest; delete it"
             report.error(Location(document.source, number, found.start()), message)
             raise ManifestError(report.found)
-        if found := _ODD_INDENT.match(line):
-            message = "this line is indented with no-break spaces; YAML needs plain ones"
+        if found := _ODD_SPACE.match(line):
+            message = "this line has no-break spaces or the like, where YAML needs plain ones"
             report.error(Location(document.source, number, found.start(1)), message)
             raise ManifestError(report.found)
     size = sum(map(len, lines)) + len(lines)
@@ -119,6 +119,8 @@ def _advice(error: yaml.MarkedYAMLError, lines: list[str], number: int) -> str:
     above = lines[number - 1] if number else ""
     if "mapping values" in problem and re.match(r"\s*(- )?\w+:[^\s:]", above):
         return "; the line above needs a space after its first `:`"
+    if lines[number].startswith("```"):
+        return "; delete this line of Markdown"
     if "simple key" in problem:
         return "; a field is written `key: value`, with a space after the colon"
     if "quoted scalar" in problem:

@@ -50,8 +50,8 @@ def _read(path: Path) -> tuple[Manifest, Manifest | None, encoding.SavedText]:
         saved = saved.with_lines(len(saved.lines), content := ["ops:"])
     report = Reporter()
     if len(content) == 1 and _OPS_KEY.fullmatch(content[0]):
-        base = loader.load(paths.MANIFEST, report)
-        return Manifest(path, families=base.families), base, saved
+        builtin = loader.load(paths.MANIFEST, report)
+        return Manifest(path, families=builtin.families), builtin, saved
     manifest, base = program.load(path, report)
     # A file with no entries yet is the one fault that adding an entry mends.
     report.found[:] = [each for each in report.found if each.message != loader.NO_ENTRIES]

@@ -75,6 +75,8 @@ def test_it_gives_the_clean_files_output(project, name):
             "ops.yaml:3:1: error: aten::hardshrink, field `func`: this line is indented with a tab",
         ),
         (CLEAN.replace("    lower", "\xa0\xa0\xa0\xa0lower"), "no-break spaces"),
+        (CLEAN.replace("family: ", "family:\xa0"), "no-break spaces"),
+        (f"```yaml\n{CLEAN}```\n", "delete this line of Markdown"),
         (CLEAN.replace("    lower", "     lower"), "check the indentation"),
         (CLEAN.replace("family: ", "family:"), "with a space after the colon"),
         (
@@ -105,6 +107,13 @@ def test_it_says_what_to_change(project, text, message):
 def test_a_python_list_is_not_taken_for_yamls(project):
     assert project.regenerate(f"{CLEAN}    shape: [max(1, 2), 3]\n").code == 0
     assert b"rt.spec([max(1, 2), 3]," in project.files()["sections/shrinking.py"]
+
+
+def test_yamls_constants_are_pythons(project):
+    lets = "    let: {a: TRUE, b: false, c: -.inf}\n"
+    assert project.regenerate(CLEAN.replace(RULE, "a * b * c") + lets).code == 0
+    code = project.files()["sections/shrinking.py"]
+    assert b"a = True\n    b = False\n    c = -math.inf\n" in code
 
 
 def test_a_missing_manifest_or_a_folder(project):
