@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from aten_xla._core.errors import NeedsBucket
+from aten_xla._core.errors import NeedsBucket, Rejected
 from aten_xla._core.op import Op
 from aten_xla.frontends import custom_ops
 from aten_xla.frontends.torch_calls import shapes_of
@@ -23,7 +23,10 @@ from codegen.verification.reach import Index
 from codegen.verification.runs import Run, execute
 
 _ABOUT_DTYPES = re.compile("not implemented for|scalar type|dtype|floating")
-_HALVES = ("'Half'", "'BFloat16'", "'ComplexHalf'", "dtype Half", "dtype BFloat16")
+_NOT_THE_OPS_OWN = (
+    *("from the 'CPU' backend", "Expected a value of type"),
+    *("'Half'", "'BFloat16'", "'ComplexHalf'", "dtype Half", "dtype BFloat16"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +88,7 @@ class Sampler:
         if any(map(_refuses_dtype, outcomes.values())) and all(map(_is_trivial, accepted)):
             outcomes = {call: each for call, each in outcomes.items() if call not in accepted}
             accepted = []
+        accepted = [c for c in accepted if not c.is_guess or _has_shapes(c)] or accepted
         if not accepted:
             self.first_refusal = self.first_refusal or next(iter(outcomes.values()), None)
         full = [call for call in accepted if call.tensors and all(t.numel() for t in call.tensors)]
@@ -105,7 +109,7 @@ class Sampler:
         refused = {
             "".join(filter(str.isalpha, str(outcome)))[:60]: call
             for call, outcome in outcomes.items()
-            if isinstance(outcome, Exception) and not _is_gap_in_cpu_kernels(outcome)
+            if isinstance(outcome, Exception) and not _is_gap_in_torch(outcome)
         }
         chosen = [*varied(accepted, count, self._seen), *refused.values()]
         return [Sample(call, name, outcomes[call]) for call in chosen]
@@ -128,6 +132,14 @@ def _outcome(call: Call) -> Any:
         return error.with_traceback(None)
 
 
+def _has_shapes(call: Call) -> bool:
+    try:
+        shapes_of(call.op, call.bound)
+    except Exception as error:
+        return not isinstance(error.__context__, Rejected)
+    return True
+
+
 def _is_trivial(call: Call) -> bool:
     return any(tensor.numel() <= 1 for tensor in call.tensors)
 
@@ -136,7 +148,7 @@ def _refuses_dtype(outcome: Any) -> bool:
     return isinstance(outcome, Exception) and bool(_ABOUT_DTYPES.search(str(outcome)))
 
 
-def _is_gap_in_cpu_kernels(error: Exception) -> bool:
-    """Whether the call is sound, and torch merely has no CPU code for it."""
+def _is_gap_in_torch(error: Exception) -> bool:
+    """Whether the call is sound, and torch merely lacks a CPU kernel or a Python binding."""
     text = str(error)
-    return "from the 'CPU' backend" in text or any(each in text for each in _HALVES)
+    return any(each in text for each in _NOT_THE_OPS_OWN)
