@@ -155,10 +155,10 @@ class Verification:
     def _judge_value(self, sample: Sample, run: Run) -> Mismatch | None:
         if run.error is not None:
             return raised(run.error)
-        found = self._compare(sample.call, run.results, sample.expected, run.draws)
+        found = self.compare(sample.call, run.results, sample.expected, run.draws)
         return found or (None if run.stretches else declared_difference(sample.call, run.results))
 
-    def _compare(
+    def compare(
         self, call: Call, actual: list[Any], expected: list[Any], draws: bool
     ) -> Mismatch | None:
         expected = invariants.requested(call, expected)
@@ -204,7 +204,7 @@ class Verification:
                 if form not in done:
                     done.add(form)
                     try:
-                        found = self._compare(sample.call, compute(), sample.expected, run.draws)
+                        found = self.compare(sample.call, compute(), sample.expected, run.draws)
                     except Exception as error:
                         found = raised(error)
                     self._record(f"variants ({form})" if found else "variants", sample, found)
@@ -228,7 +228,7 @@ class Verification:
             else:
                 draws = self._exact[sample].draws
                 self._record(
-                    "onnx", sample, self._compare(sample.call, results, sample.expected, draws)
+                    "onnx", sample, self.compare(sample.call, results, sample.expected, draws)
                 )
         if samples and len(reasons) == len(samples):
             self.verdict.unchecked["onnx"] = f"the rule applies to no sample: {reasons[0]}"

@@ -13,7 +13,7 @@ from aten_xla._core.op import leaves, map_leaves
 from codegen.verification import invariants
 from codegen.verification.calls import Call, is_inexact, widened
 from codegen.verification.runs import Pullback, Run, execute
-from codegen.verification.samples import Sample
+from codegen.verification.samples import Sample, has_eager
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class Case:
     def in_double(self) -> list[torch.Tensor]:
         call = replace(self.sample.call, bound=map_leaves(widened, self.sample.call.bound))
         given = {place: widened(each) for place, each in self.pullback.gradients.items()}
-        return _differentiate(call, self.pullback.inputs, given)[1]
+        if has_eager(call.op):
+            return _differentiate(call, self.pullback.inputs, given)[1]
+        return _of_the_lowering(call, Pullback(self.pullback.inputs, given))
 
 
 def _differentiate(
@@ -87,10 +89,15 @@ def own_case(sample: Sample) -> Case | None:
     if call.is_edge or not inputs or not given:
         return None
     pullback = Pullback(inputs, given)
-    execute([run := Run(replace(call, op=replace(call.op, derive=None)), pullback=pullback)])
-    if run.error is not None or not all(each.isfinite().all() for each in run.results):
+    expected = _of_the_lowering(call, pullback)
+    if not expected or not all(each.isfinite().all() for each in expected):
         return None
-    return Case(sample, pullback, [_tensor_names(call)[place] for place in inputs], run.results)
+    return Case(sample, pullback, [_tensor_names(call)[place] for place in inputs], expected)
+
+
+def _of_the_lowering(call: Call, pullback: Pullback) -> list[torch.Tensor]:
+    execute([run := Run(replace(call, op=replace(call.op, derive=None)), pullback=pullback)])
+    return run.results
 
 
 def _tensor_names(call: Call) -> list[str]:

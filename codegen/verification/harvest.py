@@ -25,8 +25,8 @@ _ENTRIES_PER_OP = 5
 _CALLS_KEPT = 100
 
 
-class _Recorder(TorchDispatchMode):
-    """Keeps the different calls of one overload or, given none, only their outlines for all."""
+class Recorder(TorchDispatchMode):
+    """Keeps the different calls of one overload or, given none, of all."""
 
     def __init__(self, wanted: str | None) -> None:
         super().__init__()
@@ -42,9 +42,16 @@ class _Recorder(TorchDispatchMode):
         if self.wanted in (None, name) and all(map(_is_plain, leaves([args, [*kwargs.values()]]))):
             key = outline_of([args, list(kwargs.items())])
             if key not in self.calls[name]:
-                copy = self.wanted and map_tensors(_copied, [args, list(kwargs.items())])
-                self.calls[name][key] = copy
+                self.calls[name][key] = map_tensors(_copied, [args, list(kwargs.items())])
         return func(*args, **kwargs)
+
+    def calls_of(self, op: Op) -> list[Call]:
+        calls = []
+        for args, kwargs in self.calls[op.name].values():
+            # An entry written for an older torch may lack an argument.
+            with suppress(TypeError):
+                calls.append(Call(op, op.signature.bind(args, dict(kwargs))))
+        return calls
 
 
 def _is_plain(value: Any) -> bool:
@@ -58,7 +65,7 @@ def _copied(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
 
 
-def _exercise(entry: Any, dtype: torch.dtype, limit: int, recorder: _Recorder) -> None:
+def _exercise(entry: Any, dtype: torch.dtype, limit: int, recorder: Recorder) -> None:
     differentiate = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
     differentiate &= dtype.is_floating_point or dtype.is_complex
     samples: list[Any] = []
@@ -74,17 +81,20 @@ def _exercise(entry: Any, dtype: torch.dtype, limit: int, recorder: _Recorder) -
                 torch.autograd.backward(results, gradients)
 
 
+def _main_dtypes(entry: Any) -> list[torch.dtype]:
+    supported = entry.supported_dtypes("cpu")
+    usual = [each for each in (torch.float32, torch.int64, torch.complex64) if each in supported]
+    return usual or sorted(supported, key=str)[:1]
+
+
 def survey(shard: int, shards: int) -> list[tuple[str, str, int]]:
     """For a share of op_db: an overload, an entry that calls it, and in how many ways."""
     torch.set_num_threads(1)
     found = []
     for name, entry in list(op_db.entries().items())[shard::shards]:
-        recorder, supported = _Recorder(None), entry.supported_dtypes("cpu")
-        dtypes = [
-            each for each in (torch.float32, torch.int64, torch.complex64) if each in supported
-        ]
+        recorder = Recorder(None)
         with warnings.catch_warnings(action="ignore"):
-            for rank, dtype in enumerate(dtypes or sorted(supported, key=str)[:1]):
+            for rank, dtype in enumerate(_main_dtypes(entry)):
                 _exercise(entry, dtype, 3 if rank else _SAMPLES_SURVEYED, recorder)
         found += [(overload, name, len(calls)) for overload, calls in recorder.calls.items()]
     return found
@@ -98,7 +108,7 @@ def _best_entries(op: Op, callers: Mapping[str, int]) -> Iterable[Any]:
 
 
 def _record(op: Op, callers: Mapping[str, int], dtype: torch.dtype | None) -> list[list[Any]]:
-    recorder = _Recorder(op.name)
+    recorder = Recorder(op.name)
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         for rank, entry in enumerate(_best_entries(op, callers)):
             if dtype is None:
@@ -107,12 +117,17 @@ def _record(op: Op, callers: Mapping[str, int], dtype: torch.dtype | None) -> li
                         entry.op(sample.input, *sample.args, **sample.kwargs)
             elif dtype in entry.supported_dtypes("cpu"):
                 _exercise(entry, dtype, _SAMPLES_HARVESTED // (1 + 2 * rank), recorder)
-    calls = []
-    for args, kwargs in recorder.calls[op.name].values():
-        # An entry written for an older torch may lack an argument.
-        with suppress(TypeError):
-            calls.append(Call(op, op.signature.bind(args, dict(kwargs))))
-    return [call.bound for call in varied(calls, _CALLS_KEPT)]
+    return [call.bound for call in varied(recorder.calls_of(op), _CALLS_KEPT)]
+
+
+def record_everything(samples: int) -> Recorder:
+    """One pass over all of op_db, for a caller that wants a few calls of every op."""
+    recorder = Recorder(None)
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+        for entry in op_db.entries().values():
+            for dtype in _main_dtypes(entry)[:1]:
+                _exercise(entry, dtype, samples, recorder)
+    return recorder
 
 
 def harvested(op: Op, callers: Mapping[str, int], dtype: torch.dtype | None) -> list[Call]:

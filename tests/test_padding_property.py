@@ -1,0 +1,68 @@
+"""For every entry: a padded input with poisoned padding gives the exact input's result."""
+
+from itertools import islice
+
+import pytest
+import torch
+
+from aten_xla._core import registry
+from aten_xla._core.errors import Unsupported
+from codegen.verification import harvest
+from codegen.verification.calls import varied
+from codegen.verification.checks import Verification
+from codegen.verification.outcomes import Settings
+from codegen.verification.runs import Run, execute
+from codegen.verification.samples import Sampler
+from generated.sections import OPS
+
+PADDABLE = [op for op in OPS if op.dynamic or op.compose]
+
+
+@pytest.fixture(scope="module")
+def recorder():
+    return harvest.record_everything(samples=8)
+
+
+def calls_for(op, recorder):
+    """Calls with their exact results: op_db's, then those made from the schema."""
+    recorded = recorder.calls_of(op)
+    roomy = [call for call in recorded if all(tensor.numel() > 1 for tensor in call.tensors)]
+    for call in varied(roomy[:40] or recorded[:40], 8):
+        try:
+            yield call, call.eager()
+        except Exception:
+            continue
+    for dtype in ("float32", "int64", "complex64"):
+        for sample in Sampler(op, {}).choose(dtype, 8, with_error_inputs=False):
+            if isinstance(sample.expected, list):
+                yield sample.call, sample.expected
+
+
+@pytest.mark.parametrize("op", PADDABLE, ids=lambda op: op.name.removeprefix("aten::"))
+def test_padding_never_reaches_a_result(op, recorder):
+    if op.torch_op is None or registry.find(op.name) is not op:
+        pytest.skip("the installed torch lacks this op, or another package replaces it")
+    compare, exercised, tried = Verification(op, {}, Settings()).compare, 0, 0
+    for call, expected in islice(calls_for(op, recorder), 12):
+        runs = [Run(call, shares_symbols=shared) for shared in (True, False)]
+        execute(runs)
+        for run in runs:
+            if isinstance(run.error, Unsupported) or (run.is_refused and call.is_guess):
+                continue
+            tried += 1
+            if not run.stretches:
+                continue
+            assert run.error is None, f"{call} with {list(run.stretches.values())}: {run.error!r}"
+            if compare(call, run.results, expected, run.draws):
+                # Whether the exact result is eager's is for `verify` to say.
+                execute([exact := Run(call)])
+                mismatch = compare(call, run.results, exact.results, run.draws)
+                assert mismatch is None, f"{call} with {list(run.stretches.values())}"
+            exercised += any(torch.as_tensor(x).numel() for x in run.results if x is not None)
+            exercised += not run.results
+        if exercised:
+            return
+    if not tried:
+        pytest.skip("no call of this op was found that eager runs on the CPU")
+    # A composite may rightly need exact sizes, since one of its parts may.
+    assert op.dynamic is None, "the dynamic rule asked for exact sizes in every sample"
