@@ -1,5 +1,6 @@
 """For every entry: a padded input with poisoned padding gives the exact input's result."""
 
+import gc
 from itertools import islice
 
 import pytest
@@ -20,7 +21,16 @@ PADDABLE = [op for op in OPS if op.dynamic or op.compose]
 
 @pytest.fixture(scope="module")
 def recorder():
-    return harvest.record_everything(samples=8)
+    recorded = harvest.record_everything(samples=8)
+    # Otherwise each collection walks all of op_db and its samples.
+    gc.freeze()
+    yield recorded
+    gc.unfreeze()
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    """Nothing here touches Dynamo, so these hundreds of tests need not reset it."""
 
 
 def calls_for(op, recorder):
