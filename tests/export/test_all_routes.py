@@ -4,11 +4,11 @@ import collections
 
 import pytest
 import torch
+from routes import assert_close
 from torch import nn
 from torch.export import Dim
 
 from aten_xla.frontends.export import ExportError
-from routes import assert_close
 
 BATCH = {0: Dim("batch")}
 

@@ -3,13 +3,13 @@
 import jax
 import jax.numpy as jnp
 import pytest
+import routes
 import torch
+from support import assert_matches_eager, compiled, compiles, fallbacks
 from torch._higher_order_ops import map as torch_map
 from torch._higher_order_ops import scan, while_loop
 
 import aten_xla
-import routes
-from support import assert_matches_eager, compiled, compiles, fallbacks
 
 POSITIVE, NEGATIVE = torch.tensor([1.0, -0.5, 3.0]), torch.tensor([-1.0, 0.5, -3.0])
 
@@ -83,7 +83,9 @@ def test_gradients_through_a_branch():
     for x in (POSITIVE.clone().requires_grad_(), NEGATIVE.clone().requires_grad_()):
         assert_matches_eager(candidate, branch, x)
         branch(x).square().sum().backward()
-        routes.assert_close(jax.grad(lambda x: (fn(params, x) ** 2).sum())(routes.arrays(x)), x.grad)
+        routes.assert_close(
+            jax.grad(lambda x: (fn(params, x) ** 2).sum())(routes.arrays(x)), x.grad
+        )
     assert not fallbacks()
 
 

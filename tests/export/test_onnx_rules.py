@@ -26,7 +26,9 @@ def values(dtype, place):
     if not isinstance(dtype, torch.dtype):
         return dtype
     # Dividing an integer by zero is an error in torch, and ends the process in ONNX Runtime.
-    row = torch.tensor(FLOATS if dtype.is_floating_point else INTEGERS[: None if place == 0 else -1])
+    row = torch.tensor(
+        FLOATS if dtype.is_floating_point else INTEGERS[: None if place == 0 else -1]
+    )
     row = row.repeat(3)[:20].to(dtype)
     if dtype is torch.bool:
         row[place::3] = False

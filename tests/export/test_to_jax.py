@@ -7,12 +7,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from jax.experimental import checkify
+from routes import arrays, assert_close
 from torch import nn
 from torch.export import Dim
 
 import aten_xla
 from aten_xla.frontends.export import ExportError
-from routes import arrays, assert_close
 
 BATCH = {0: Dim("batch")}
 

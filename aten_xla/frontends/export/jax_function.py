@@ -159,6 +159,9 @@ class JaxFunction:
 
     def _trace(self, weights: Any, inputs: Any, key: Any, raises: bool) -> Any:
         lowered = self._lowered
+        if self._custom_functions:
+            names = self._custom_functions
+            weights, inputs = gradients.warning_if_differentiated(names, (weights, inputs))
         shapes = {
             p: [each.value] if isinstance(each, _Static) else each.shape
             for p, each in inputs.items()
@@ -177,8 +180,6 @@ class JaxFunction:
         operands = {path: _operand(each, lowered.inputs[path]) for path, each in inputs.items()}
         outcome = lowered.run(weights, operands, context)
         outputs = [*map(_result, outcome.outputs)]
-        if self._custom_functions:
-            outputs = gradients.warning_if_differentiated(self._custom_functions, outputs)
         checks, nodes = context.checks or [], lowered.subgraph.graph.nodes
         errors = tuple(
             (each.kind, f"{node.name}: {each.message}\n{node.origin}".rstrip())
