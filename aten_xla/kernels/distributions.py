@@ -14,6 +14,7 @@ from aten_xla._core import trace
 from aten_xla._core.dtypes import convert
 from aten_xla._core.sizes import Dim, Shape
 from aten_xla._core.tensors import Array, Spec
+from aten_xla.kernels.threefry import unit_interval
 from aten_xla.rules.dtypes import is_complex, opmath, real_of
 
 
@@ -28,7 +29,7 @@ def _working(dtype: Any) -> Any:
 def _open_uniform(like: Any) -> Array:
     """Uniform in (0, 1), so that its logarithm is finite and not zero."""
     dtype = _working(like.dtype)
-    return jax.random.uniform(_key(), like.shape, dtype) + jnp.finfo(dtype).eps / 2
+    return unit_interval(_key(), like.shape, dtype) + jnp.finfo(dtype).eps / 2
 
 
 def draw_uniform(like: Spec, low: Any = 0.0, high: Any = 1.0) -> Array:
@@ -37,7 +38,7 @@ def draw_uniform(like: Spec, low: Any = 0.0, high: Any = 1.0) -> Array:
         return lax.complex(draw_uniform(part, low, high), draw_uniform(part, low, high))
     dtype = _working(like.dtype)
     low, high = convert(low, dtype), convert(high, dtype)
-    value = jax.random.uniform(_key(), like.shape, dtype) * (high - low) + low
+    value = unit_interval(_key(), like.shape, dtype) * (high - low) + low
     # Rounding may reach the open end. XLA may drop a plain conversion, but keeps this one.
     value, end = (
         lax.reduce_precision(each, jnp.finfo(dtype).nexp, jnp.finfo(like.dtype).nmant)
@@ -51,7 +52,7 @@ def draw_normal(like: Spec, mean: Any = 0.0, std: Any = 1.0) -> Array:
         part, spread = Spec(like.shape, real_of(like)), std * math.sqrt(0.5)
         # As in torch, the mean shifts both parts.
         return lax.complex(draw_normal(part, mean, spread), draw_normal(part, mean, spread))
-    value = jax.random.normal(_key(), like.shape, _working(like.dtype))
+    value = math.sqrt(2) * lax.erf_inv(2 * _open_uniform(like) - 1)
     # torch does not reparameterise: the gradients of mean and std are zero.
     return lax.stop_gradient(value * convert(std, value.dtype) + convert(mean, value.dtype))
 
@@ -73,8 +74,8 @@ def draw_permutation(n: Dim) -> Array:
 
 def draw_bernoulli(shape: Shape, p: Any) -> Array:
     is_wide = getattr(p, "dtype", None) == jnp.float64 and not p.weak_type
-    dtype = jnp.float64 if is_wide else jnp.float32
-    return jax.random.uniform(_key(), shape, dtype) < convert(p, dtype)
+    dtype = jnp.dtype(jnp.float64 if is_wide else jnp.float32)
+    return unit_interval(_key(), shape, dtype) < convert(p, dtype)
 
 
 def dropped_out(tensor: Array, p: Any, train: bool | None) -> tuple[Array, Array]:

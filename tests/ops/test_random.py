@@ -5,8 +5,10 @@ import jax.numpy as jnp
 import pytest
 import scipy.stats
 import torch
+from jax.extend.random import threefry_2x32
 
 import aten_xla
+from aten_xla.kernels import threefry_block
 from generated import ops
 
 COUNT = 20_000
@@ -65,6 +67,18 @@ def test_rounding_never_reaches_the_open_end(dtype):
 
 def test_a_category_of_no_weight_is_never_drawn():
     assert set(ops.multinomial(WEIGHTS, COUNT, True).tolist()) == {1, 2, 4}
+
+
+def test_cipher_is_jaxs():
+    key, counters = jax.random.bits(jax.random.key(0), (2,)), jnp.arange(64, dtype=jnp.uint32)
+    ours = jnp.concatenate(threefry_block(key, counters[:32], counters[32:]))
+    assert (ours == threefry_2x32(key, counters)).all()
+
+
+def test_rows_and_columns_are_independent():
+    noise = ops.randn([40, 50, 40]).view(40, -1)
+    for lines in (noise, noise.view(-1, 40).T):
+        assert (torch.corrcoef(lines) - torch.eye(40)).abs().max() < 0.12
 
 
 def test_randperm_is_a_shuffle():
