@@ -100,6 +100,7 @@ class _Ways:
 
     def __init__(self, func: Any, ways: Sequence[Handler]) -> None:
         self.func, self.ways, self.version = func, ways, registry.version
+        self.lowered = ways[0] if ways and isinstance(ways[0], Lowered) else None
         self._places = func not in plumbing.HANDLERS and any(
             each.name == "device" for each in func._schema.arguments
         )

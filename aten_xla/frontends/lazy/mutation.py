@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from aten_xla._core.op import leaves
-from aten_xla.frontends.lazy import forms, private, sizes
+from aten_xla.frontends.lazy import forms, memory, private, sizes
 from aten_xla.frontends.lazy.memory import View
-from aten_xla.frontends.lazy.tensor import Device, Handler, LazyTensor, mixed_devices, resize
+from aten_xla.frontends.lazy.tensor import Device, Handler, LazyTensor, mixed_devices, resize, wrap
 
 _PLACEMENT = ("dtype", "layout", "device", "pin_memory")
 
@@ -110,6 +110,8 @@ def store(target: torch.Tensor, result: LazyTensor) -> None:
 class InPlace:
     def __init__(self, func: Any, functional: Any, handler: Handler) -> None:
         self.name, self.handler = func.name(), handler
+        # An optimizer is mostly such ops, and this way makes no tensor for their results.
+        self._record = getattr(getattr(handler, "lowered", None), "record", None)
         self._elementwise = torch.Tag.pointwise in func.tags
         # The two overloads may name their keyword arguments differently.
         pairs = zip(func._schema.arguments, functional._schema.arguments)
@@ -130,12 +132,14 @@ class InPlace:
             args = [*args, *self._defaults[len(args) :]]
         if self._renamed:
             kwargs = {self._renamed.get(name, name): value for name, value in kwargs.items()}
-        result = self.handler(args, kwargs)
-        if result is NotImplemented:
+        if self._record is not None and type(target) is LazyTensor:
+            form, value = self._record(args, kwargs)[0]
+            if form is target._view.form:
+                target._view.write(value)
+                return target
+            result = wrap(memory.fresh(form, value))
+        elif (result := self.handler(args, kwargs)) is NotImplemented:
             return result
-        if type(target) is LazyTensor and result._view.form is target._view.form:
-            target._view.write(result._view.read())
-            return target
         if not same_shape(result.shape, target.shape):
             raise RuntimeError(
                 f"{self.name}: output with shape {list(target.shape)} doesn't match the "

@@ -79,13 +79,19 @@ _LIBRARIES = (
 )
 
 
+# For each source file seen, whether it is the user's.
+_is_users: dict[str, bool] = {}
+
+
 def origin() -> Origin:
     """The innermost call from outside torch and this package."""
     frame: FrameType | None = sys._getframe(3)
     while frame is not None:
-        code = frame.f_code
-        if not code.co_filename.startswith(_LIBRARIES):
-            return code, frame.f_lasti
+        path = frame.f_code.co_filename
+        if (found := _is_users.get(path)) is None:
+            found = _is_users[path] = not path.startswith(_LIBRARIES)
+        if found:
+            return frame.f_code, frame.f_lasti
         frame = frame.f_back
     return None
 
