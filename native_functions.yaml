@@ -1413,6 +1413,7 @@ ops:
     check:
       - is_bool(mask): the mask must be bool
       - rank(value, 0, name="value")
+      - keeps_imaginary_part(value, self.dtype)
     dtype: self.dtype
     promote: cast(value, to=self.dtype)
     lower: jnp.where(mask, value, self)
@@ -1827,9 +1828,21 @@ ops:
 
   - func: logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor
     family: reduction
+    check:
+      len(dim) > 0 or self.ndim == 0 or keepdim: dim cannot be empty
     dtype: floating(self)
     dynamic: masked(self, along=axes, fill=lowest)
     lower: log_sum_exp(self, axes).reshape(result.shape)
+
+  - func: hash_tensor(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0) -> Tensor
+    family: reduction
+    check:
+      - one_of(mode, 0)
+      - supported(self, "bool int float")
+      - not_empty(self, axes, whole=not dim)
+    dtype: uint64
+    dynamic: masked(self, along=axes)
+    lower: xor_of_bits(self, axes).reshape(result.shape)
 
   # == Scans and sorting ==
 
@@ -2000,6 +2013,8 @@ ops:
     variants: [inplace, out]
 
   - func: _int_mm(Tensor self, Tensor mat2) -> Tensor
+    check:
+      self.dtype in (int8, uint8) and mat2.dtype == int8: expected 8-bit integers
     composite: mm(*cast(self, mat2, to=int32))
 
   - func: _trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, int unroll_dim=1) -> Tensor
@@ -2052,9 +2067,6 @@ ops:
 
   - func: reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)
     composite: view(self, shape)
-
-  - func: _reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride) -> Tensor(a)
-    composite: view(self, size)
 
   - func: view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)
     family: identity
@@ -2172,6 +2184,15 @@ ops:
     dynamic: right_aligned(self, along=axes)
     lower: jnp.flip(self, axes)
 
+  - func: roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor
+    let:
+      flat: reshape(self, [-1])
+    check:
+      len(shifts) == max(len(dims), 1): there must be a shift for each dimension
+    composite: >-
+      rotated(self, shifts, dims, slice, cat) if dims
+      else reshape(rotated(flat, shifts, [0], slice, cat), self.shape)
+
   - func: repeat(Tensor self, SymInt[] repeats) -> Tensor
     let:
       plan: tiling(self, repeats)
@@ -2184,7 +2205,7 @@ ops:
     dynamic:
       - masked(self, along=range(self.ndim - len(pad) // 2, self.ndim), fill=value)
       - free(pad)
-    lower: pad_with_constant(self, pad, value)
+    lower: pad_with_constant(self, pad, value, result.shape)
 
   - func: tril(Tensor self, SymInt diagonal=0) -> Tensor
     family: identity
@@ -2272,6 +2293,8 @@ ops:
 
   - func: empty_permuted(SymInt[] size, int[] physical_layout, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     family: factory
+    check:
+      sorted(physical_layout) == list(range(len(size))): the layout must name every dimension once
     lower: jnp.zeros(result.shape, bool)
 
   - func: _efficientzerotensor(SymInt[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
@@ -2537,6 +2560,8 @@ ops:
       is_first: logical_or(differs, eq(place, 0))
       firsts: select(nonzero(is_first), 1, 0)
       inverse: sub(cumsum(is_first, 0), 1)
+    check:
+      not any(is_size(self.shape[axis], 0) for axis in other_axes(self, dim)): only dim may be empty
     composite: (index_select(self, dim, firsts), inverse, index_add(zeros_like(firsts), 0, inverse, ones_like(inverse)))
 
   - func: unique_consecutive(Tensor self, bool return_inverse=False, bool return_counts=False, int? dim=None) -> (Tensor, Tensor, Tensor)
@@ -2558,7 +2583,7 @@ ops:
       groups: unique_dim(reshape(self, [-1]), 0)
     check: supported(self, "bool int float")
     composite: >-
-      (groups[0], reshape(groups[1], self.shape) if return_inverse or return_counts else new_zeros(groups[1], [0]),
+      (groups[0], reshape(groups[1], self.shape) if return_inverse else new_zeros(groups[1], [0]),
       groups[2] if return_counts else new_zeros(groups[2], [0]))
 
   - func: _unique(Tensor self, bool sorted=True, bool return_inverse=False) -> (Tensor, Tensor)
@@ -2582,9 +2607,11 @@ ops:
     composite: item_of(all(logical_or(logical_or(eq(self, other), near), both_nan)))
 
   - func: _is_all_true(Tensor self) -> Tensor
+    check: supported(self, "bool")
     composite: all(self)
 
   - func: _is_any_true(Tensor self) -> Tensor
+    check: supported(self, "bool")
     composite: any(self)
 
   - func: sym_size.int(Tensor self, int dim) -> SymInt

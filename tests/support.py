@@ -1,5 +1,6 @@
 """Comparing a program on XLA with the same program in eager."""
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -45,3 +46,8 @@ def outcome(function, args):
 def assert_matches_eager(candidate, function, *args, **tolerances):
     actual, expected = outcome(candidate, args), outcome(function, args)
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
+
+
+def skip_if_torch_cannot_trace(case):
+    if case == "unique_inverse_feeds_scatter" and torch.__version__ < "2.12":
+        pytest.skip("this torch's fake unique gives a float inverse, under any backend")

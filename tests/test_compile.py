@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cases import CASES
-from support import assert_matches_eager, compiled, compiles, fallbacks
+from support import assert_matches_eager, compiled, compiles, fallbacks, skip_if_torch_cannot_trace
 from torch import nn
 
 import aten_xla
@@ -23,6 +23,7 @@ halve.register_fake(torch.empty_like)
 
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
+    skip_if_torch_cannot_trace(name)
     function, args = CASES[name]()
     assert_matches_eager(compiled(function), function, *args)
     assert not fallbacks()

@@ -5,7 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cases import CASES
-from support import assert_matches_eager, compiled, compiles, fallbacks
+from support import assert_matches_eager, compiled, compiles, fallbacks, skip_if_torch_cannot_trace
 from torch import nn
 
 import aten_xla
@@ -24,6 +24,7 @@ def full_precision_convolutions():
 
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
+    skip_if_torch_cannot_trace(name)
     function, args = CASES[name]()
     args = [each.detach().cuda().requires_grad_(each.requires_grad) for each in args]
     assert_matches_eager(compiled(function), function, *args)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 
+import jax
 import torch
 
 # XLA would otherwise drop a rounding to half precision that the program asks for.
@@ -17,6 +19,7 @@ _QUICK_ON_CPU = {
     "xla_cpu_parallel_codegen_split_count": 1,
     "xla_llvm_disable_expensive_passes": True,
 }
+_unknown: set[str] = set()
 
 
 def matmul_precision(device: torch.device) -> str:
@@ -39,4 +42,13 @@ def compile_traced(traced: Any, device: torch.device) -> Any:
     options: dict[str, Any] = dict(_FAITHFUL)
     if device.type == "cpu" and _elements(traced.jaxpr) < _TINY_ELEMENTS:
         options |= _QUICK_ON_CPU
-    return traced.lower().compile(options)
+    lowered = traced.lower()
+    while True:
+        try:
+            return lowered.compile({k: v for k, v in options.items() if k not in _unknown})
+        except jax.errors.JaxRuntimeError as error:
+            # XLA's options come and go between releases, and it has no list to ask.
+            missing = re.search(r"No such compile option: '(\w+)'", str(error))
+            if missing is None or missing[1] in _unknown:
+                raise
+            _unknown.add(missing[1])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
+import jax.numpy as jnp
 import torch
 from torch import fx
 
@@ -131,6 +132,8 @@ class Translation:
         name, lower = self._lowering(node, touched)
         if lower is not None and _addresses_storage(node.target):
             lower, args, kwargs = self._over_storage(node, lower, args, kwargs)
+        if lower is not None and isinstance(result, list | tuple):
+            lower = _with_empty_byproducts(lower, leaves(result))
         refs = _numbered(result, self._numbers)
         for ref, leaf in zip(leaves(refs), leaves(result)):
             self._note_order(ref.id, leaf)
@@ -184,6 +187,21 @@ class Translation:
         if order is not None:
             bound[0] = self._emit(lambda value: _in_order(value, order), [bound[0]])
         return op, bound, {}
+
+
+def _with_empty_byproducts(lower: Callable[..., Any], expected: list[Any]) -> Callable[..., Any]:
+    """torch leaves some results empty on some devices, and later graphs count on that."""
+    empty = {
+        index: as_dtype(each.dtype)
+        for index, each in enumerate(expected)
+        if isinstance(each, torch.Tensor) and each.ndim == 1 and str(each.shape[0]) == "0"
+    }
+
+    def call(*args: Any, **kwargs: Any) -> list[Any]:
+        results = enumerate(leaves(lower(*args, **kwargs)))
+        return [jnp.zeros(0, empty[i]) if i in empty else each for i, each in results]
+
+    return call if empty else lower
 
 
 def _in_order(value: Any, order: Sequence[int]) -> Any:

@@ -20,7 +20,10 @@ from aten_xla._core.tensors import Padded
 
 def call(op: Op, bound: Sequence[Any]) -> Any:
     # 64-bit mode cannot change in the middle of a caller's trace.
-    with nullcontext() if private.inside_jax_trace() else jax.enable_x64(True):
+    width = nullcontext() if private.inside_jax_trace() else jax.enable_x64(True)
+    # On a GPU or TPU, JAX's own default rounds float32 operands where torch's does not.
+    precision = jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
+    with width, precision:
         arguments = map_leaves(_as_jax, list(bound))
         blank, measured = trace.current(), {}
         while True:

@@ -12,7 +12,7 @@ from jax import lax
 from aten_xla._core.dtypes import convert
 from aten_xla._core.sizes import Dim, identical
 from aten_xla._core.tensors import Array, fit, positions
-from aten_xla.rules.dtypes import is_bool, is_complex, real_of
+from aten_xla.rules.dtypes import is_bool, is_complex, is_floating, real_of
 
 
 def reinterpreted(tensor: Array, result: Any) -> Array:
@@ -59,10 +59,17 @@ def leading_elements(tensor: Array, shape: Sequence[Dim]) -> Array:
     return fit(tensor.reshape(-1), (math.prod(shape),)).reshape(shape)
 
 
-def pad_with_constant(tensor: Array, pad: Sequence[Dim], value: Any) -> Array:
-    edges = [(before, after, 0) for before, after in zip(pad[::2], pad[1::2])]
-    edges += [(0, 0, 0)] * (tensor.ndim - len(edges))
-    return lax.pad(tensor, convert(value, tensor.dtype), edges[::-1])
+def pad_with_constant(tensor: Array, pad: Sequence[Dim], value: Any, shape: Sequence[Dim]) -> Array:
+    starts = [0] * (tensor.ndim - len(pad) // 2) + list(pad[::2][::-1])
+    edges = [(start, new - old - start, 0) for start, old, new in zip(starts, tensor.shape, shape)]
+    return lax.pad(tensor, convert(value, tensor.dtype), edges)
+
+
+def xor_of_bits(tensor: Array, axes: Sequence[int]) -> Array:
+    """Each element counts as the 64 bits of a float64 or an int64."""
+    wide = convert(tensor, float if is_floating(tensor) else int)
+    bits = lax.bitcast_convert_type(wide, jnp.dtype(f"uint{8 * wide.dtype.itemsize}"))
+    return lax.reduce_xor(bits, tuple(axes))
 
 
 def write_window(tensor: Array, source: Array, axis: int, span: Any) -> Array:

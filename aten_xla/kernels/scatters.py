@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from aten_xla._core.dtypes import convert
@@ -101,10 +102,37 @@ def _scatter(
         identity = lowest if reduce == "amax" else highest if reduce == "amin" else None
         start = identity(target.dtype) if identity else int(reduce == "prod")
         target = target.at[places].set(start, mode="drop")
-    method = {"prod": "multiply", "amax": "max", "amin": "min"}.get(reduce, "add")
+    if reduce == "prod":
+        return _scatter_product(target, places, source)
+    method = {"amax": "max", "amin": "min"}.get(reduce, "add")
     result = getattr(target.at[places], method)(source, mode="drop")
     if reduce != "mean":
         return result
     counts = jnp.full(target.shape, int(include_self), jnp.int32).at[places].add(1, mode="drop")
     counts = convert(jnp.maximum(counts, 1), target.dtype)
     return result // counts if is_integral(target) else result / counts
+
+
+def _scatter_product(target: Array, places: Any, source: Array) -> Array:
+    """JAX differentiates this scatter only where no place is repeated."""
+    # The index arrays are arguments, since a custom derivative must not close over tracers.
+    arrays = [None if isinstance(each, slice) else each for each in places]
+
+    @jax.custom_jvp
+    def product(target: Array, source: Array, arrays: Any) -> Array:
+        return target.at[_subscript(arrays)].multiply(source, mode="drop")
+
+    @product.defjvp
+    def tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        (target, source, arrays), (d_target, d_source, _) = primals, tangents
+        where, is_zero = _subscript(arrays), source == 0
+        factors = jnp.where(is_zero, 1, source)
+        zeros = jnp.zeros(target.shape, jnp.int32).at[where].add(is_zero, mode="drop")
+        rest = product(jnp.ones_like(target), factors, arrays)
+        # An element's slope is the product of the others, which is 0 if one of them is.
+        others = (target * rest).at[where].get(mode="clip") / factors
+        slopes = jnp.where(zeros.at[where].get(mode="clip") == is_zero, others, 0)
+        through_target = d_target * jnp.where(zeros == 0, rest, 0)
+        return product(*primals), through_target.at[where].add(slopes * d_source, mode="drop")
+
+    return product(target, source, arrays)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from aten_xla._core.dtypes import convert
-from aten_xla._core.sizes import Dim, identical
+from aten_xla._core.sizes import Dim, identical, max_of
 from aten_xla._core.tensors import Array
 from aten_xla.kernels.ordering import prefix_sum
 
@@ -24,7 +24,7 @@ def padded_coordinates(tensor: Array, rows: Dim) -> Array:
     """A row of indices for each element that is not zero."""
     flat, columns = _true_positions(tensor != 0, rows), []
     for size in reversed(tensor.shape[1:]):
-        divisor = convert(size, jnp.int32)
+        divisor = convert(max_of(size, 1), jnp.int32)
         flat, columns = jax.lax.div(flat, divisor), [jax.lax.rem(flat, divisor), *columns]
     return jnp.stack([flat, *columns], axis=1)[:, : tensor.ndim]
 

@@ -87,6 +87,12 @@ def representable(value: Any, dtype: DType) -> None:
             trace.require((value >= least) & (value <= int(info.max)), message)
 
 
+def keeps_imaginary_part(value: Tensor, dtype: DType) -> None:
+    if is_complex(value) and not is_complex(dtype) and not isinstance(value, Number):
+        message = f"the value cannot be converted to {dtype} without overflow"
+        require_each(value, lambda each: each.imag == 0, message)
+
+
 def within_range(value: Any, least: int | None, most: int | None) -> None:
     for passed in (least is None or value >= least, most is None or value <= most):
         trace.require(passed, f"a size is outside the range from {least} to {most}")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from aten_xla._core import trace
 from aten_xla._core.dtypes import convert
-from aten_xla._core.errors import Rejected
+from aten_xla._core.errors import Rejected, Unsupported
 from aten_xla._core.sizes import Dim, Shape, bound_of, identical
 from aten_xla._core.symbols import Number, symbols_of, value_of
 from aten_xla._core.tensors import (
@@ -72,6 +72,8 @@ def valid_indices(tensor: Tensor, indices: _Indices) -> None:
     reads_nothing = any(identical(size, 0) for size in indexed_shape(tensor, indices))
     for size, index in zip(tensor.shape, indices):
         if index is not None:
+            if is_mask(index):
+                raise Unsupported("only `index` and `index_put` take masks")
             _is_index(index, IndexError)
             if not reads_nothing or (identical(size, 0) and 0 not in bounds(_index_shape(indices))):
                 indices_within(index, size, wraps=True)

@@ -140,6 +140,7 @@ def axes_of(tensor: Tensor, dims: int | Iterable[int]) -> tuple[int, ...]:
 
 def reduced_axes(tensor: Tensor, dims: int | Sequence[int] | None) -> tuple[int, ...]:
     """The axes of a reduction. None, and unlike in JAX an empty list too, mean all of them."""
+    require(tensor.ndim <= 64 or dims is None, "only tensors of up to 64 dimensions are supported")
     if dims is None or (not isinstance(dims, int) and len(dims) == 0):
         return tuple(range(tensor.ndim))
     return axes_of(tensor, dims)

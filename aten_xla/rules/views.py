@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aten_xla._core.dtypes import DType
 from aten_xla._core.sizes import Dim, Shape, Size, identical
 from aten_xla._core.symbols import Number
-from aten_xla._core.tensors import Tensor
+from aten_xla._core.tensors import Spec, Tensor, data_of, with_shape
 from aten_xla.rules.shapes import (
     at_least,
     axis_of,
@@ -155,7 +156,9 @@ def reinterpreted_shape(tensor: Tensor, dtype: DType) -> Shape:
 def joined_pieces(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The tensors that ``cat`` looks at. For old times' sake it skips those of shape (0,)."""
     require_value(len(tensors) > 0, "expected at least one tensor")
-    kept = [each for each in tensors if not (each.ndim == 1 and identical(each.shape[0], 0))]
+    # Among vectors, skipping changes nothing, so a symbolic length need not be read.
+    is_empty = operator.eq if any(each.ndim != 1 for each in tensors) else identical
+    kept = [each for each in tensors if not (each.ndim == 1 and is_empty(each.shape[0], 0))]
     return kept or [tensors[0]]
 
 
@@ -173,6 +176,27 @@ def joined_shape(tensors: Sequence[Tensor], axis: int) -> Shape:
             if index != axis:
                 same_size(left, right, f"sizes outside dimension {axis}")
     return resized(first, axis, sum(each.shape[axis] for each in pieces))
+
+
+def rotated(
+    tensor: Tensor,
+    shifts: Sequence[Dim],
+    dims: Sequence[int],
+    cut: Callable[..., Any],
+    join: Callable[..., Any],
+) -> Tensor:
+    """``roll``, from the ops that slice and concatenate."""
+    for shift, dim in zip(shifts, dims):
+        size = size_along(tensor, dim)
+        edge = -shift % larger(size, 1)
+        pieces = [cut(tensor, dim, edge), cut(tensor, dim, 0, edge)]
+        tensor = _with_sizes(join(pieces, dim), tensor)
+    return tensor
+
+
+def _with_sizes(tensor: Tensor, like: Tensor) -> Tensor:
+    """The tensor under sizes that are equal to its own, though no rule could tell."""
+    return like if isinstance(tensor, Spec) else with_shape(data_of(tensor), like.shape)
 
 
 class _Tiling(NamedTuple):

@@ -1801,10 +1801,11 @@ OPS.append(
 )
 
 
-# --- aten::masked_fill.Tensor [4d965075c7]
+# --- aten::masked_fill.Tensor [52ded7769d]
 def infer_masked_fill_tensor(self: rt.Tensor, mask: rt.Tensor, value: rt.Tensor) -> rt.Spec:
     rt.require(rules.is_bool(mask), "the mask must be bool")
     rules.rank(value, 0, name="value")
+    rules.keeps_imaginary_part(value, self.dtype)
     return rt.spec(rules.broadcast(self, mask, value), self.dtype)
 
 

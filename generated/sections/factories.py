@@ -247,7 +247,7 @@ OPS.append(
 )
 
 
-# --- aten::empty_permuted [3f05f789bc]
+# --- aten::empty_permuted [3578ee0f8a]
 def infer_empty_permuted(
     size: tuple[rt.Dim, ...],
     physical_layout: tuple[int, ...],
@@ -256,6 +256,10 @@ def infer_empty_permuted(
     device: Any,
     pin_memory: bool | None,
 ) -> rt.Spec:
+    rt.require(
+        sorted(physical_layout) == list(range(len(size))),
+        "the layout must name every dimension once",
+    )
     return rt.spec(rules.valid_shape(size), rules.given_or(dtype, rules.default_float()))
 
 

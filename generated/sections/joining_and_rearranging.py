@@ -84,6 +84,27 @@ OPS.append(
 )
 
 
+# --- aten::roll [e6417f9884]
+def compose_roll(
+    ops: rt.Namespace, self: rt.Tensor, shifts: tuple[rt.Dim, ...], dims: tuple[int, ...]
+) -> Any:
+    rt.require(len(shifts) == max(len(dims), 1), "there must be a shift for each dimension")
+    flat = ops.reshape(self, [-1])
+    return (
+        rules.rotated(self, shifts, dims, ops.slice, ops.cat)
+        if dims
+        else ops.reshape(rules.rotated(flat, shifts, [0], ops.slice, ops.cat), self.shape)
+    )
+
+
+OPS.append(
+    rt.Op(
+        "aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor",
+        compose=compose_roll,
+    )
+)
+
+
 # --- aten::repeat [4fbd90468e]
 def compose_repeat(ops: rt.Namespace, self: rt.Tensor, repeats: tuple[rt.Dim, ...]) -> Any:
     plan = rules.tiling(self, repeats)
@@ -98,7 +119,7 @@ OPS.append(
 )
 
 
-# --- aten::constant_pad_nd [dee13d8b6f]
+# --- aten::constant_pad_nd [22755c84ba]
 def infer_constant_pad_nd(self: rt.Tensor, pad: tuple[rt.Dim, ...], value: rt.Scalar) -> rt.Spec:
     rules.representable(value, self.dtype)
     return rt.spec(rules.constant_padded_shape(self, pad), self.dtype)
@@ -107,7 +128,7 @@ def infer_constant_pad_nd(self: rt.Tensor, pad: tuple[rt.Dim, ...], value: rt.Sc
 def lower_constant_pad_nd(
     result: rt.Spec, self: rt.Tensor, pad: tuple[rt.Dim, ...], value: rt.Scalar
 ) -> rt.Array:
-    return rt.conform(kernels.pad_with_constant(self, pad, value), result)
+    return rt.conform(kernels.pad_with_constant(self, pad, value, result.shape), result)
 
 
 def pad_constant_pad_nd(

@@ -270,8 +270,11 @@ OPS.append(
 )
 
 
-# --- aten::_int_mm [291f76b68d]
+# --- aten::_int_mm [016e3e8981]
 def compose__int_mm(ops: rt.Namespace, self: rt.Tensor, mat2: rt.Tensor) -> Any:
+    rt.require(
+        self.dtype in (jnp.int8, jnp.uint8) and mat2.dtype == jnp.int8, "expected 8-bit integers"
+    )
     return ops.mm(*rules.cast(self, mat2, to=jnp.int32))
 
 

@@ -677,8 +677,9 @@ OPS.append(
 )
 
 
-# --- aten::logsumexp [b9df9fdc17]
+# --- aten::logsumexp [bbb94998a0]
 def infer_logsumexp(self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> rt.Spec:
+    rt.require(len(dim) > 0 or self.ndim == 0 or keepdim, "dim cannot be empty")
     axes = rules.reduced_axes(self, dim)
     return rt.spec(rules.reduced(self, axes, keepdim), rules.floating(self))
 
@@ -703,6 +704,43 @@ OPS.append(
         infer=infer_logsumexp,
         lower=lower_logsumexp,
         dynamic=pad_logsumexp,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::hash_tensor [d21f6e23bd]
+def infer_hash_tensor(self: rt.Tensor, dim: tuple[int, ...], keepdim: bool, mode: int) -> rt.Spec:
+    rules.one_of(mode, 0)
+    rt.require(
+        rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
+    )
+    axes = rules.reduced_axes(self, dim)
+    rules.not_empty(self, axes, whole=not dim)
+    return rt.spec(rules.reduced(self, axes, keepdim), jnp.uint64)
+
+
+def lower_hash_tensor(
+    result: rt.Spec, self: rt.Tensor, dim: tuple[int, ...], keepdim: bool, mode: int
+) -> rt.Array:
+    axes = rules.reduced_axes(self, dim)
+    return rt.conform(kernels.xor_of_bits(self, axes).reshape(result.shape), result)
+
+
+def pad_hash_tensor(
+    result: Any, self: rt.Tensor, dim: tuple[int, ...], keepdim: bool, mode: int
+) -> Any:
+    axes = rules.reduced_axes(self, dim)
+    self = rules.masked(self, along=axes)
+    return [self, dim, keepdim, mode]
+
+
+OPS.append(
+    rt.Op(
+        "aten::hash_tensor(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0) -> Tensor",
+        infer=infer_hash_tensor,
+        lower=lower_hash_tensor,
+        dynamic=pad_hash_tensor,
         variants=["out"],
     )
 )

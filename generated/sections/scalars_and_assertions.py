@@ -65,8 +65,9 @@ OPS.append(
 )
 
 
-# --- aten::_is_all_true [a75b096ff2]
+# --- aten::_is_all_true [029acdf4dc]
 def compose__is_all_true(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    rt.require(rules.supported(self, "bool"), 'expected supported(self, "bool")')
     return ops.all(self)
 
 
@@ -78,8 +79,9 @@ OPS.append(
 )
 
 
-# --- aten::_is_any_true [c98912c049]
+# --- aten::_is_any_true [8ada6c5c02]
 def compose__is_any_true(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    rt.require(rules.supported(self, "bool"), 'expected supported(self, "bool")')
     return ops.any(self)
 
 

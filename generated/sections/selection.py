@@ -182,10 +182,14 @@ OPS.append(
 )
 
 
-# --- aten::unique_dim_consecutive [88751cab82]
+# --- aten::unique_dim_consecutive [413ef58dc6]
 def compose_unique_dim_consecutive(
     ops: rt.Namespace, self: rt.Tensor, dim: int, return_inverse: bool, return_counts: bool
 ) -> Any:
+    rt.require(
+        not any((rules.is_size(self.shape[axis], 0) for axis in rules.other_axes(self, dim))),
+        "only dim may be empty",
+    )
     place = ops.arange(rules.size_along(self, dim))
     before = ops.index_select(self, dim, ops.clamp_min(ops.sub(place, 1), 0))
     differs = ops.any.dims(ops.ne(self, before), rules.other_axes(self, dim))
@@ -255,7 +259,7 @@ OPS.append(
 )
 
 
-# --- aten::_unique2 [86c39e96e3]
+# --- aten::_unique2 [2af1c3164d]
 def compose__unique2(
     ops: rt.Namespace, self: rt.Tensor, sorted_: bool, return_inverse: bool, return_counts: bool
 ) -> Any:
@@ -265,11 +269,7 @@ def compose__unique2(
     groups = ops.unique_dim(ops.reshape(self, [-1]), 0)
     return (
         groups[0],
-        (
-            ops.reshape(groups[1], self.shape)
-            if return_inverse or return_counts
-            else ops.new_zeros(groups[1], [0])
-        ),
+        ops.reshape(groups[1], self.shape) if return_inverse else ops.new_zeros(groups[1], [0]),
         groups[2] if return_counts else ops.new_zeros(groups[2], [0]),
     )
 

@@ -270,21 +270,6 @@ OPS.append(
 )
 
 
-# --- aten::_reshape_alias [f07c749209]
-def compose__reshape_alias(
-    ops: rt.Namespace, self: rt.Tensor, size: tuple[rt.Dim, ...], stride: tuple[rt.Dim, ...]
-) -> Any:
-    return ops.view(self, size)
-
-
-OPS.append(
-    rt.Op(
-        "aten::_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride) -> Tensor(a)",
-        compose=compose__reshape_alias,
-    )
-)
-
-
 # --- aten::view.dtype [ddbecdc088]
 def infer_view_dtype(self: rt.Tensor, dtype: rt.DType) -> rt.Spec:
     return rt.spec(rules.reinterpreted_shape(self, dtype), dtype)
