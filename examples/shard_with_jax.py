@@ -72,7 +72,7 @@ def stay_on_loopback() -> None:
     """Only for this demonstration: a real cluster needs the addresses that JAX picks."""
     from jaxlib import _jax
 
-    os.environ["no_grpc_proxy"] = "127.0.0.1"
+    os.environ.update(no_grpc_proxy="127.0.0.1")
     _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
 
 

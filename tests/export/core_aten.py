@@ -6,6 +6,7 @@ The calls come from op_db. With --save, one for each op is kept for the test sui
 """
 
 import argparse
+import logging
 import sys
 import tempfile
 from contextlib import suppress
@@ -94,7 +95,8 @@ def run_together(calls, dynamic):
         return [leaves(call.invoke(call.op.torch_op)) for call in copies]
 
     tensors = [tensor.clone() for call in calls for tensor in call.tensors] + [torch.ones(())]
-    axes = [range(min(t.ndim, {None: 0, "batch": 1, "all": 9}[dynamic])) for t in tensors]
+    leading = {None: 0, "batch": 1, "all": None}[dynamic]
+    axes = [[axis for axis, n in enumerate(t.shape[:leading]) if n > 1] for t in tensors]
     shapes = ([dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes],)
     with tempfile.TemporaryDirectory() as folder, jax.enable_x64(True):
         exported = aten_xla.export_stablehlo(function, (tensors,), folder, shapes)
@@ -162,6 +164,7 @@ def main():
     parser.add_argument("--saved", action="store_true", help="run the kept calls")
     parser.add_argument("--save", action="store_true", help="rewrite the kept calls")
     options = parser.parse_args()
+    logging.disable(logging.ERROR)
     names = options.ops or coverage.core_aten()
     if options.saved:
         calls = [call for call in saved_calls() if call.op.name in names]
@@ -175,6 +178,9 @@ def main():
                 bound[:] = [str(x) if isinstance(x, torch.memory_format) else x for x in bound]
             return torch.save(kept, SAVED)
         calls = [call for each in by_op.values() for call in each]
+    if options.dynamic:
+        # torch.export cannot trace a resize_ of a symbolic shape.
+        calls = [call for call in calls if not has_tag(call.op, "inplace_view")]
     refused = wrong = 0
     for start in range(0, len(calls), GROUP):
         group = calls[start : start + GROUP]
