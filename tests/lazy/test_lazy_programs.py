@@ -66,6 +66,7 @@ def test_factories_and_python_values(device):
     with device:
         x = torch.eye(2) * torch.tensor(3.0, device="cpu")
     assert (x.device, float(x[1, 1]), bool(x[0, 1]), f"{x.sum():.1f}") == (device, 3, False, "6.0")
+    assert torch.tensor([x[0, 0], x[0, 1]]).tolist() == [3, 0]
     assert repr(x[0]) == "tensor([3., 0.], device='aten_xla:0')"
     assert torch.equal(x, x.t()) and not torch.equal(x, x[0])
     with pytest.raises(TypeError, match="cpu"):
@@ -133,3 +134,24 @@ def test_inference_mode(device):
         y = torch.nn.functional.linear(x.reshape(2, 3), x.view(2, 3))
         y[0].add_(1)
     assert y.is_inference() and y.t().tolist() == [[6, 14], [15, 50]]
+
+
+def test_an_op_that_returns_a_python_value(device):
+    x = torch.ones(2, device=device)
+    assert torch.allclose(x, x + 1e-9) is True and torch.allclose(x, x + 1) is False
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
+def test_sparse_tensors_are_refused(device, convert):
+    with pytest.raises(NotImplementedError, match="dense"):
+        convert(torch.eye(2)).to(device)
+
+
+def test_an_in_place_op_that_writes_several_arguments(device):
+    def unscale(place):
+        grads = [torch.tensor([2.0, torch.inf], device=place), torch.full((1,), 8.0, device=place)]
+        found, factor = torch.zeros(1, device=place), torch.full((1,), 0.5, device=place)
+        torch._amp_foreach_non_finite_check_and_unscale_(grads, found, factor)
+        return [each.tolist() for each in (*grads, found)]
+
+    assert unscale(device) == unscale("cpu") == [[1, torch.inf], [4], [1]]

@@ -219,3 +219,20 @@ def test_a_decomposed_op_gives_new_memory(device):
         assert result.is_contiguous()
         result.zero_()
     assert x.sum().item() == 6
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: torch.take(x, x.new_zeros(4, dtype=torch.int64), out=x),
+        lambda x: torch.cat([x[:2], x[2:]], out=x),
+        lambda x: torch.add(x[:-1], 1, out=x[1:]),
+        lambda x: x.index_add_(0, x.new_zeros(4, dtype=torch.int64), x),
+        lambda x: torch.complex(x.double(), x.double(), out=x.cfloat()),
+    ],
+)
+def test_overlaps_and_dtypes_that_only_some_ops_refuse(device, call):
+    for x in (torch.ones(4), torch.ones(4).to(device)):
+        with pytest.raises(RuntimeError, match="memory location|type"):
+            call(x)
+        assert torch.cumsum(x, 0, out=x).tolist() == [1, 2, 3, 4]

@@ -47,6 +47,10 @@ def _kernel(func: Any, *args: Any, **kwargs: Any) -> Any:
     return dispatch.find_handler(func)(args, kwargs)
 
 
+def _refuse_sparse(*_args: Any, **_kwargs: Any) -> None:
+    raise NotImplementedError("the lazy device holds only dense tensors")
+
+
 def _restore(storage: torch.UntypedStorage, location: str) -> Any:
     """``torch.load`` with ``map_location`` on this device."""
     if location.partition(":")[0] != NAME:
@@ -64,8 +68,11 @@ def _register_kernels() -> None:
         if places and not private.is_implicit(private.full_name(schema)):
             func = private.overload_of(schema)
             library.impl(func, partial(_kernel, func), "PrivateUse1")
-    # `torch.tensor` copies with Python subclasses switched off.
-    library.impl("copy_", partial(_kernel, torch.ops.aten.copy_.default), "PrivateUse1")
+            for key in ("SparsePrivateUse1", "SparseCsrPrivateUse1", "QuantizedPrivateUse1"):
+                library.impl(func, _refuse_sparse, key)
+    # `torch.tensor` copies and reads elements with Python subclasses switched off.
+    for func in (torch.ops.aten.copy_.default, torch.ops.aten._local_scalar_dense.default):
+        library.impl(func, partial(_kernel, func), "PrivateUse1")
     for func, cell in recurrent.CELLS.items():
         library.impl(func, cell, "AutogradPrivateUse1")
     library.impl("_has_compatible_shallow_copy_type", can_take_data, "AutogradPrivateUse1")

@@ -147,12 +147,13 @@ def _ways(func: Any) -> list[Handler]:
         return [*ways, views.Viewing(func, lowered, partial(_attempt, decomposed))]
     if lowered is not None:
         return [*ways, lowered]
-    is_foreach = "_foreach_" in func.name()
+    is_foreach = "::_foreach_" in func.name()
     if not is_foreach and (functional := mutation.functional_form(func)) is not None:
         is_out = any(each.is_out for each in func._schema.arguments)
-        variant = (mutation.Out if is_out else mutation.InPlace)(
-            func, functional, find_handler(functional)
+        in_place = (
+            mutation.InPlace if len(functional._schema.returns) == 1 else mutation.InPlaceMany
         )
+        variant = (mutation.Out if is_out else in_place)(func, functional, find_handler(functional))
         ways.append(variant if registry.for_torch(functional) else _once(variant))
     ways += decomposed
     # A custom op's kernel for any device may read its operands' memory, and these have none.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -66,6 +67,28 @@ def on_meta(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[t
         except Exception:
             return []
     return [each for each in results if isinstance(each, torch.Tensor)]
+
+
+def refusal(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exception | None:
+    """The error that eager gives for zeros which are shaped and overlap as these tensors do."""
+    storages: dict[Any, torch.UntypedStorage] = {}
+
+    def zeros(value: Any) -> Any:
+        if not isinstance(value, LazyTensor):
+            return _on_host(value)
+        view = value._view.settled()
+        if view.buffer not in storages:
+            storages[view.buffer] = view.buffer.form.empty("cpu").zero_().untyped_storage()
+        return view.form.over(storages[view.buffer], view.offset)
+
+    with private.plain_torch(), torch.random.fork_rng([]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        named = {name: map_leaves(zeros, value) for name, value in kwargs.items()}
+        try:
+            func(*map_leaves(zeros, list(args)), **named)
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            return error
+    return None
 
 
 def fall_back(

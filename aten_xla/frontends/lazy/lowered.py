@@ -27,17 +27,6 @@ _NUMERIC = (Kind.TENSOR, Kind.SCALAR, Kind.FLOAT)
 _PLAIN = frozenset([int, bool, str, type(None), torch.dtype, torch.memory_format, torch.layout])
 
 
-class _Operands:
-    """A call's tensors and scalars, and a key that tells which plan it needs."""
-
-    __slots__ = ("items", "key", "symbolic")
-
-    def __init__(self) -> None:
-        self.items: list[Any] = []
-        self.key: list[Any] = [torch.get_default_dtype()]
-        self.symbolic = False
-
-
 class Lowered:
     def __init__(self, func: Any, op: Op) -> None:
         self.func, self.op, self.signature = func, op, op.signature
@@ -48,9 +37,9 @@ class Lowered:
         self.pointwise = torch.Tag.pointwise in func.tags
         self.writes = self.signature.writes
         self.is_check = not (self.signature.returns or self.writes)
-        self._is_simple = self.signature.returns == 1 and not (
-            self.signature.returns_list or self.writes
-        )
+        returns = [str(each.type) for each in self.signature.schema.returns]
+        self._returns_number = len(returns) == 1 and "Tensor" not in returns[0]
+        self._is_simple = returns == ["Tensor"] and not self.writes
         # None where the shapes depend on the scalars, whose values then join the key.
         self._plans: dict[Any, Plan | None] = {}
 
@@ -63,6 +52,9 @@ class Lowered:
         if self.is_check:
             recording.current().checks.append(results[0][1])
             return None
+        if self._returns_number:
+            number = recording.data_of(results[0][1])
+            return number.item() if isinstance(number, torch.Tensor) else number
         returned = len(results) if signature.returns_list else signature.returns
         tensors = [each and wrap(memory.fresh(*each)) for each in results[:returned]]
         bound = signature.bind(args, kwargs) if self.writes else []
@@ -77,15 +69,16 @@ class Lowered:
 
     def record(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The form and the value of each result."""
-        call = _Operands()
-        self._scan(args, self.numeric, call)
+        items: list[Any] = []
+        parts: list[Any] = [torch.get_default_dtype()]
+        symbolic = self._scan(args, self.numeric, parts, items)
         if kwargs:
-            call.key += kwargs
-            self._scan(kwargs.values(), [self.numeric[self.places[n]] for n in kwargs], call)
-        if call.symbolic:
+            parts += kwargs
+            numeric = [self.numeric[self.places[name]] for name in kwargs]
+            symbolic |= self._scan(kwargs.values(), numeric, parts, items)
+        if symbolic:
             return self._record_symbolic(args, kwargs)
-        items = call.items
-        plan = self._plans.get(key := tuple(call.key))
+        plan = self._plans.get(key := tuple(parts))
         if plan is None or plan.checked is not None:
             plan, items = self._find_plan(key, items, args, kwargs)
             if plan is None:
@@ -99,15 +92,16 @@ class Lowered:
             return [(plan.forms[0], value)]
         return [form and (form, Value(index, (value,))) for index, form in enumerate(plan.forms)]
 
-    def _scan(self, args: Any, numeric: Sequence[bool], call: _Operands) -> None:
-        key, items = call.key, call.items
+    def _scan(self, args: Any, numeric: Sequence[bool], key: list[Any], items: list[Any]) -> bool:
+        """Add to a call's key and to its tensors and scalars. Tells whether a size is pending."""
+        symbolic = False
         for arg, is_numeric in zip(args, numeric):
             kind = type(arg)
             if kind is LazyTensor:
                 view = arg._view
                 if view.form.symbolic:
                     if view.is_pending():
-                        call.symbolic = True
+                        symbolic = True
                     else:
                         view = view.settled()
                 key.append(view.form)
@@ -119,17 +113,18 @@ class Lowered:
                 key.append(arg)
             elif kind is list or kind is tuple:
                 key.append((len(arg),))
-                self._scan(arg, [is_numeric] * len(arg), call)
+                symbolic |= self._scan(arg, [is_numeric] * len(arg), key, items)
             elif isinstance(arg, torch.Tensor):
                 items.append(view := view_of(arg))
                 key.append(view.form)
             elif kind in sizes.SYMBOLIC:
                 if isinstance(found := sizes.for_rules(arg), Symbolic):
-                    call.symbolic = True
+                    symbolic = True
                 else:
-                    self._scan([found], [is_numeric], call)
+                    self._scan([found], [is_numeric], key, items)
             else:
                 key.append(kind if kind is torch.Generator else repr(arg))
+        return symbolic
 
     def _find_plan(
         self, key: Any, items: list[Any], args: Sequence[Any], kwargs: Mapping[str, Any]

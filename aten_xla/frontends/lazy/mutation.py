@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from aten_xla._core.op import leaves
-from aten_xla.frontends.lazy import forms, memory, private, sizes
+from aten_xla.execution.cache import Cache
+from aten_xla.frontends.lazy import eager, forms, memory, private, sizes
 from aten_xla.frontends.lazy.memory import View
 from aten_xla.frontends.lazy.tensor import Device, Handler, LazyTensor, mixed_devices, resize, wrap
 
@@ -31,7 +32,7 @@ def functional_form(func: Any) -> Any:
     outs = [each for each in written if each.is_out]
     if outs:
         names = [schema.name]
-    elif len(written) == 1 and written[0].name == schema.arguments[0].name:
+    elif written and written[0].name == schema.arguments[0].name:
         namespace, _, name = schema.name.partition("::")
         plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
         names = [f"{namespace}::{plain}_functional", f"{namespace}::{plain}"]
@@ -83,6 +84,43 @@ def _straddles(first: View, second: View) -> bool:
     return a < b + second.form.nbytes and b < a + first.form.nbytes
 
 
+class _Objections:
+    """Eager's objections to an overlap or a dtype, which differ from op to op.
+
+    Such calls are rare, so eager itself is asked, once for each kind of call.
+    """
+
+    def __init__(self, func: Any) -> None:
+        self._func = func
+        self._accepted: Cache[bool] = Cache()
+
+    def check_overlap(self, targets: Sequence[Any], args: Sequence[Any], kwargs: Any) -> None:
+        views = [each._view for each in leaves([args, [*kwargs.values()]]) if _is_plain(each)]
+        for target in filter(_is_plain, targets):
+            form, buffer = target._view.form, target._view.buffer
+            if form.repeats or sum(view.buffer is buffer for view in views) > 1:
+                return self.ask("single memory location", args, kwargs)
+
+    def ask(self, topic: str, args: Sequence[Any], kwargs: Any) -> None:
+        tensors = [each for each in leaves([args, [*kwargs.values()]]) if torch.is_tensor(each)]
+        if not all(map(_is_plain, tensors)):
+            return
+        buffers = [each._view.buffer for each in tensors]
+        key = (
+            topic,
+            *((t._view.form, t._view.offset, buffers.index(t._view.buffer)) for t in tensors),
+        )
+        if not self._accepted.get(key):
+            error = eager.refusal(self._func, args, kwargs)
+            if error is not None and topic in str(error).lower():
+                raise error
+            self._accepted.put(key, True)
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) is LazyTensor and not value._view.form.symbolic
+
+
 def _check_cast(name: str, dtype: torch.dtype, target: torch.Tensor) -> None:
     if not torch.can_cast(dtype, target.dtype):
         raise RuntimeError(
@@ -110,6 +148,7 @@ def store(target: torch.Tensor, result: LazyTensor) -> None:
 class InPlace:
     def __init__(self, func: Any, functional: Any, handler: Handler) -> None:
         self.name, self.handler = func.name(), handler
+        self._objections = _Objections(func)
         # An optimizer is mostly such ops, and this way makes no tensor for their results.
         self._record = getattr(getattr(handler, "lowered", None), "record", None)
         self._elementwise = torch.Tag.pointwise in func.tags
@@ -128,6 +167,8 @@ class InPlace:
                 raise RuntimeError(mixed_devices(self.name, target))
         elif self._elementwise:
             check_overlap(self.name, target._view, args)
+        else:
+            self._objections.check_overlap([target], args, kwargs)
         if len(args) < self._required:
             args = [*args, *self._defaults[len(args) :]]
         if self._renamed:
@@ -150,22 +191,38 @@ class InPlace:
         return target
 
 
+class InPlaceMany:
+    """An in-place op that writes several arguments. Its functional form returns them in order."""
+
+    def __init__(self, func: Any, functional: Any, handler: Handler) -> None:
+        self.handler, self._returns = handler, len(func._schema.returns)
+        arguments = enumerate(func._schema.arguments)
+        self._written = [n for n, each in arguments if each.alias_info and each.alias_info.is_write]
+
+    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if (results := self.handler(args, kwargs)) is NotImplemented:
+            return results
+        for target, result in zip(leaves([args[n] for n in self._written]), leaves(results)):
+            store(target, result)
+        return args[0] if self._returns else None
+
+
 class Out:
     def __init__(self, func: Any, functional: Any, handler: Handler) -> None:
         self.name, self.handler = func.name(), handler
         self._outs = [each.name for each in func._schema.arguments if each.is_out]
         self._returns = len(func._schema.returns)
-        self._elementwise = torch.Tag.pointwise in func.tags
+        self._objections = _Objections(func)
         self._keywords = {each.name for each in functional._schema.arguments if each.kwarg_only}
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        kwargs = dict(kwargs)
+        given, kwargs = kwargs, dict(kwargs)
         outs = [kwargs.pop(name) for name in self._outs]
         targets = leaves(outs)
         for target in targets:
             if not isinstance(target, LazyTensor):
                 raise RuntimeError(mixed_devices(self.name, target))
-            check_overlap(self.name, target._view, args if self._elementwise else ())
+        self._objections.check_overlap(targets, args, given)
         if "device" in self._keywords:
             kwargs["device"] = Device.torch_device
         # Factories, sums and scans compute in the dtype of `out`. A norm's is that of its input.
@@ -179,6 +236,8 @@ class Out:
         pairs = [pair for pair in zip(targets, leaves(results), strict=True) if pair[1] is not None]
         for target, result in pairs:
             _check_cast(self.name, result.dtype, target)
+            if result.dtype != target.dtype:
+                self._objections.ask("type", args, given)
         for target, result in pairs:
             if not same_shape(result.shape, target.shape):
                 self._resize(target, result)

@@ -11,7 +11,7 @@ import torch
 from aten_xla.frontends.lazy import forms, memory, mutation, private, recording, sizes, views
 from aten_xla.frontends.lazy.forms import Form
 from aten_xla.frontends.lazy.memory import Buffer, View
-from aten_xla.frontends.lazy.tensor import NAME, Handler, LazyTensor, can_take_data, wrap
+from aten_xla.frontends.lazy.tensor import NAME, Device, Handler, LazyTensor, can_take_data, wrap
 
 aten = torch.ops.aten
 
@@ -117,7 +117,7 @@ def _is_set_to(args: Sequence[Any], _kwargs: Mapping[str, Any]) -> bool:
 
 
 def _unsafe_view(args: Sequence[Any], _kwargs: Mapping[str, Any]) -> Any:
-    return aten.view.default(*args)
+    return Device.find_handler(aten.view.default)(args, {})
 
 
 # A handler that returns NotImplemented leaves the call to the manifest.

@@ -17,6 +17,7 @@ from aten_xla.frontends.lazy.memory import SymbolicView, View
 from aten_xla.frontends.lazy.tensor import LazyTensor, rebind, wrap, wrap_like
 
 _MOST_LAYOUTS = 4096
+_HASHABLE = frozenset([int, type(None), torch.dtype])
 # Two values for pending sizes, with many divisors, to see which strides depend on them.
 _EXAMPLES = (840, 1680)
 
@@ -55,7 +56,7 @@ class Viewing:
         key: list[Any] = []
         for arg in (*rest, *kwargs.values()) if kwargs else rest:
             key += (*arg, None) if type(arg) is list else (arg,)
-        if view.form.symbolic or not {int, type(None)}.issuperset(map(type, key)):
+        if view.form.symbolic or (key and not _HASHABLE.issuperset(map(type, key))):
             is_pending = view.is_pending() or any(map(sizes.is_pending, key))
             if is_pending and (result := self._symbolic(args, kwargs)) is not NotImplemented:
                 return result
