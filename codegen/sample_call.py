@@ -13,6 +13,7 @@ from aten_xla._core.dtypes import as_dtype
 from aten_xla._core.op import Op, leaves, map_leaves
 from aten_xla._core.symbols import Number
 from aten_xla._core.tensors import data_of
+from aten_xla.frontends import torch_calls
 from codegen.verification import reach, synthesis
 from codegen.verification.calls import Call
 
@@ -21,24 +22,22 @@ _DTYPES = (torch.float32, torch.int64, torch.complex64, torch.bool)
 
 def stablehlo(name: str) -> tuple[str, str]:
     """A heading, and the StableHLO or the reason why there is none."""
-    op, reason = registry.all_ops()[name], "no call of it was found that torch accepts"
-    if op.torch_op is None:
-        return "No StableHLO", "The installed torch has no such op."
+    op, reason = registry.all_ops()[name], ""
     for call in _calls(op):
         try:
             text = _lowered(call)
         except Exception as error:  # Another call may be one that the lowering takes.
-            reason = f"{call} gives {type(error).__name__}: {error}"
+            reason = reason or f"{_outline(call)} gives {type(error).__name__}: {error}"
         else:
             return f"StableHLO for {_outline(call)}", text
-    return "No StableHLO", f"{reason[0].upper()}{reason[1:]}."
+    return "No StableHLO", reason or "No call was found that the entry's shape rule accepts."
 
 
 def _calls(op: Op) -> Iterator[Call]:
-    """Calls that eager accepts, the most typical first. op_db is slow to read, so it comes last."""
+    """Calls that the entry accepts, the most typical first. op_db is slow, so it comes last."""
     for dtype in _DTYPES:
         yield from _accepted(synthesis.synthesised(op, dtype))
-    if op.name.startswith("aten::"):
+    if op.name.startswith("aten::") and op.torch_op is not None:
         from codegen.verification.harvest import harvested
 
         callers = reach.index().get(op.name, {})
@@ -52,8 +51,9 @@ def _accepted(calls: list[Call]) -> Iterator[Call]:
 
     for call in sorted(calls, key=is_degenerate):
         try:
-            call.eager()
-        except Exception:  # Many guesses are wrong, in any way that torch can complain of.
+            # Not eager, some of whose kernels crash on a wrong guess.
+            torch_calls.shapes_of(call.op, call.bound)
+        except Exception:  # A rule refuses a call with any of torch's kinds of error.
             continue
         yield call
 

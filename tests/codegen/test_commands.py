@@ -120,6 +120,12 @@ def test_explain_shows_each_overload_of_a_built_in_op(project):
     assert out.count("stablehlo.multiply") >= out.count("== StableHLO for aten::mul.") == 2
 
 
+def test_explain_never_runs_eager_on_a_guess(project, monkeypatch):
+    """torch's unchecked backward kernels crash the process on some of them."""
+    monkeypatch.setattr("codegen.verification.calls.Call.eager", lambda _: pytest.fail("ran eager"))
+    assert "== StableHLO for aten::elu_backward(" in project.run("explain", "elu_backward").out
+
+
 def coverage(project, *options):
     outcome = project.run("coverage", "--json", *options)
     assert outcome.code == 0, outcome.err
