@@ -82,7 +82,8 @@ def _stamp(rough: str, formatted: str) -> str:
     return hashlib.sha256(f"{_black_version()}\0{rough}\0{formatted}".encode()).hexdigest()[:10]
 
 
-def _stamped_pieces(files: Iterable[str]) -> dict[str, tuple[str, str]]:
+def stamped_pieces(files: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """The stamp and the code of each op in generated files."""
     pieces = {}
     for text in files:
         parts = _STAMP.split(text.partition(_END)[0])
@@ -106,7 +107,7 @@ def code_of(op: ResolvedOp, earlier: Mapping[str, tuple[str, str]] | None = None
 
 def render(program: Program, earlier: Mapping[str, str]) -> dict[str, str]:
     """Each file of the package by its relative path. ``earlier`` is the old package, likewise."""
-    pieces = _stamped_pieces(earlier.values())
+    pieces = stamped_pieces(earlier.values())
     by_title = _by_section(program)
     taken = {"__init__", *keyword.kwlist}
     modules = {title: unique(module_name(title), taken) for title in by_title}

@@ -26,9 +26,9 @@ def run(arguments: argparse.Namespace) -> int:
             "error: a manifest of your own needs a folder of its own for its package, as in "
             "`--out my_ops`"
         )
-    for warning in native.warnings(built.manifest.entries):
-        print(warning, file=sys.stderr)
     old = output.read(folder)
+    for warning in native.warnings(_worth_a_warning(built, old)):
+        print(warning, file=sys.stderr)
     new = render.render(built, old)
     pages = _stale_pages(built) if in_place and paths.IS_CLONE else {}
     count = f"{len(built.ops)} op{'s' * (len(built.ops) != 1)}"
@@ -50,6 +50,14 @@ def run(arguments: argparse.Namespace) -> int:
         if not (name := folder.resolve().name).isidentifier() or keyword.iskeyword(name):
             print(f"note: `import {name}` is not Python; rename the folder", file=sys.stderr)
     return 0
+
+
+def _worth_a_warning(built: program.Program, old: dict[str, str]) -> list[model.Entry]:
+    """The built-in manifest serves several releases of torch, so only its new entries are."""
+    if not built.is_builtin:
+        return built.manifest.entries
+    earlier = render.stamped_pieces(old.values())
+    return [entry for entry in built.manifest.entries if earlier and entry.name not in earlier]
 
 
 def _stale_pages(built: program.Program) -> dict[Path, tuple[str, str]]:

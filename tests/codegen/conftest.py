@@ -53,8 +53,9 @@ class Project:
         found = (each for each in root.rglob("*") if each.is_file())
         return {each.relative_to(root).as_posix(): each.read_bytes() for each in found}
 
-    def python(self, *argv, **environment):
-        variables = os.environ | {"PYTHONPATH": str(paths.ROOT)} | environment
+    def python(self, *argv, root=paths.ROOT, **environment):
+        search = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+        variables = os.environ | {"PYTHONPATH": search} | environment
         command = [sys.executable, *map(str, argv)]
         done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=600)
         return Outcome(done.returncode, done.stdout, done.stderr)

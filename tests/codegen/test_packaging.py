@@ -17,6 +17,6 @@ def test_a_built_package_regenerates_with_no_clone(project, monkeypatch):
     assert built.code == 0, built.err
     monkeypatch.chdir(project.folder)
     shutil.rmtree("clone")
-    outcome = project.python("-m", "codegen", "regenerate", "--check", PYTHONPATH=str(site))
+    outcome = project.python("-m", "codegen", "regenerate", "--check", root=site)
     assert outcome.out.startswith(f"{site / 'generated'} is up to date"), outcome.err
     assert (site / "codegen" / paths.JSON_SCHEMA.name).is_file()

@@ -42,9 +42,18 @@ def test_a_clone_gets_its_output_back_with_no_torch_or_jax(project):
         "import sys; from codegen.__main__ import main; assert main(['regenerate']) == 0; "
         "assert not {'torch', 'jax', 'generated'} & sys.modules.keys()"
     )
-    outcome = project.python("-c", code, PYTHONPATH=".", PYTHONHASHSEED="7")
+    outcome = project.python("-c", code, root=".", PYTHONHASHSEED="7")
     assert outcome.code == 0, outcome.err
     assert project.files("generated") == before
+
+
+def test_only_a_new_built_in_entry_is_warned_of(project, monkeypatch):
+    monkeypatch.setattr(paths, "MANIFEST", project.manifest)
+    entry = "- func: {}(Tensor self) -> Tensor\n  composite: self\n"
+    text = "ops:\n" + entry.format("op_of_a_later_torch")
+    assert project.regenerate(text).err == ""
+    err = project.regenerate(text + entry.format("hardshrnk")).err
+    assert err.count("warning") == 1 and "did you mean `hardshrink`?" in err
 
 
 def test_an_edit_formats_one_op_and_gives_what_a_fresh_run_gives(project, monkeypatch):
