@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
@@ -31,50 +30,47 @@ def _brought_inside(place: Array, size: Dim, padding: int, corners: bool) -> Arr
     return jnp.where(place > 0, jnp.where(place < size - 1, place, size - 1), 0)
 
 
-def _cubic_weights(t: Array, a: float = -0.75) -> list[Array]:
-    def near(x: Array) -> Array:
-        return ((a + 2) * x - (a + 3)) * x * x + 1
-
-    def far(x: Array) -> Array:
-        return ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
-
-    return [far(t + 1), near(t), near(1 - t), far(2 - t)]
+def _cubic_weights(t: Array, a: float = -0.75) -> Array:
+    """For the four pixels around a point that lies ``t`` past the second."""
+    x = t * jnp.array([1, 1, -1, -1]) + jnp.array([1, 0, 1, 2])
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
+    return jnp.where(jnp.array([False, True, True, False]), near, far)
 
 
 def _neighbours(
     coordinate: Array, size: Dim, interpolation: int, padding: int, corners: bool
-) -> list[tuple[Array, Any]]:
-    """The pixels that a coordinate reads along one axis, and their weights."""
+) -> tuple[Array, Array]:
+    """The pixels that a coordinate reads along one axis, and their weights, in a new last axis."""
     place = (coordinate + 1) / 2 * (size - 1) if corners else (coordinate + 1) * (size / 2) - 0.5
+    place = place[..., None]
     if interpolation == _CUBIC:
         below = jnp.floor(place)
-        pixels = (_brought_inside(below + step, size, padding, corners) for step in range(-1, 3))
-        return list(zip(pixels, _cubic_weights(place - below)))
+        pixels = _brought_inside(below + jnp.arange(-1, 3), size, padding, corners)
+        return pixels, _cubic_weights(place - below)
     place = _brought_inside(place, size, padding, corners)
     if interpolation == _NEAREST:
-        return [(jnp.rint(place), 1)]
-    below = jnp.floor(place)
-    return [(below, below + 1 - place), (below + 1, place - below)]
+        return jnp.rint(place), jnp.ones_like(place)
+    below, step = jnp.floor(place), jnp.arange(2)
+    return below + step, jnp.where(step == 0, below + 1 - place, place - below)
 
 
 def grid_samples(x: Array, grid: Array, interpolation: int, padding: int, corners: bool) -> Array:
     batch, channels, *image = x.shape
+    taps = range(-len(image), 0)
+    index: Any = 0
+    inside: Any = True
+    weight: Any = 1
+    for axis, size in zip(taps, image):
+        # A grid lists x first, which is the last axis.
+        found = _neighbours(grid[..., -1 - axis], size, interpolation, padding, corners)
+        pixel, share = (jnp.expand_dims(each, [t for t in taps if t != axis]) for each in found)
+        inside = inside & (pixel >= 0) & (pixel <= size - 1)
+        index, weight = index * size + convert(pixel, jnp.int32), weight * share
     # With channels last, each point reads one run of memory.
     rows = x.reshape(batch, channels, math.prod(image)).swapaxes(1, 2)
     read = jax.vmap(lambda table, at: table.at[at].get(mode="clip", wrap_negative_indices=False))
-    # A grid lists x first, which is the last axis.
-    axes = [
-        _neighbours(grid[..., -1 - axis], size, interpolation, padding, corners)
-        for axis, size in enumerate(image)
-    ]
-    total: Any = 0
-    for corner in itertools.product(*axes):
-        index, inside, weight = 0, True, 1
-        for (pixel, share), size in zip(corner, image):
-            inside = inside & (pixel >= 0) & (pixel <= size - 1)
-            index, weight = index * size + convert(pixel, jnp.int32), weight * share
-        total += jnp.where(inside[..., None], read(rows, index), 0) * jnp.asarray(weight)[..., None]
-    return jnp.moveaxis(total, -1, 1)
+    terms = jnp.where(inside[..., None], read(rows, index), 0) * weight[..., None]
+    return jnp.moveaxis(terms.sum([axis - 1 for axis in taps]), -1, 1)
 
 
 def grid_samples_gradients(grad: Array, x: Array, grid: Array, *modes: Any) -> tuple[Array, Array]:

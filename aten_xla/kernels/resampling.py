@@ -19,6 +19,7 @@ from aten_xla._core.dtypes import DType, convert
 from aten_xla._core.sizes import Dim, Shape, identical
 from aten_xla._core.tensors import Array
 from aten_xla.rules.dtypes import is_integral, opmath
+from aten_xla.rules.layers import follows_cuda
 
 # Up to this many taps are separate terms, which XLA fuses. More become one gather and a sum.
 _UNROLLED_TAPS = 8
@@ -132,31 +133,39 @@ def _in_fixed_point(x: Array, taps: _Taps, axis: int) -> Array:
     return jnp.clip((total + 2 ** (bits - 1)) >> bits, 0, 255)
 
 
+def _ignores_scale(mode: str, size: int, count: int, output: Shape, forward: bool) -> bool:
+    """torch's kernels differ on a scale such as 2.1 that gives the same size as a whole one."""
+    if mode == "nearest":
+        has_shortcut = not forward or (len(output) == 2 and sum(output) <= 128)
+        return count in (size, 2 * size) and has_shortcut and not follows_cuda()
+    return count == size and (mode == "linear" or (forward and mode in _ANTIALIASED))
+
+
 def _axis_taps(
-    mode: str, image: Shape, output: Shape, scales: Sequence[Any], corners: bool, dtype: DType
+    mode: str,
+    image: Shape,
+    output: Shape,
+    scales: Sequence[Any],
+    corners: bool,
+    dtype: DType,
+    forward: bool,
 ) -> dict[int, _Taps]:
     """The table of each axis that changes, counted from the end. The last axis comes first."""
     is_byte = is_integral(dtype) and not mode.startswith("nearest")
     real = np.float64 if is_byte or dtype == np.float64 else np.float32
     tables = {}
     for axis in range(-1, -len(output) - 1, -1):
-        size, count, scale = int(image[axis]), int(output[axis]), scales[axis]
-        if mode == "nearest" and count in (size, 2 * size):
-            scale = None
-        keeps_size = count == size and (scale is None or is_byte or mode in _COPYING)
-        if not keeps_size:
+        size, count = int(image[axis]), int(output[axis])
+        scale = None if _ignores_scale(mode, size, count, output, forward) else scales[axis]
+        if count != size or not (scale is None or is_byte):
             tables[axis] = _taps(mode, size, count, scale, corners, real)
     return tables
-
-
-# These leave an axis of unchanged size alone, whatever scale they are given.
-_COPYING = ("linear", *_ANTIALIASED)
 
 
 def resampled(x: Array, mode: str, output: Shape, scales: Sequence[Any], corners: bool) -> Array:
     blends = not mode.startswith("nearest")
     in_bytes = blends and is_integral(x)
-    tables = _axis_taps(mode, x.shape, output, scales, corners, x.dtype)
+    tables = _axis_taps(mode, x.shape, output, scales, corners, x.dtype, forward=True)
     x = convert(x, opmath(x)) if blends else x
     for axis, taps in tables.items():
         x = _in_fixed_point(x, taps, x.ndim + axis) if in_bytes else taps.apply(x, x.ndim + axis)
@@ -166,7 +175,7 @@ def resampled(x: Array, mode: str, output: Shape, scales: Sequence[Any], corners
 def resampled_gradient(
     grad: Array, mode: str, image: Shape, scales: Sequence[Any], corners: bool
 ) -> Array:
-    tables = _axis_taps(mode, image, grad.shape[2:], scales, corners, grad.dtype)
+    tables = _axis_taps(mode, image, grad.shape[2:], scales, corners, grad.dtype, forward=False)
     grad = convert(grad, opmath(grad))
     for axis, taps in reversed(tables.items()):
         grad = taps.transposed(image[axis]).apply(grad, grad.ndim + axis)
