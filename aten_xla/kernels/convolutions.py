@@ -23,12 +23,16 @@ def _native(input: Array, weight: Array, window: Window) -> Array:
     )
 
 
+def with_channels_swapped(weight: Array, groups: int) -> Array:
+    """The weight with the inputs and outputs of each group in each other's place."""
+    filters, channels, *kernel = weight.shape
+    weight = weight.reshape(groups, filters // groups, channels, *kernel).swapaxes(1, 2)
+    return weight.reshape(groups * channels, filters // groups, *kernel)
+
+
 def _transposed(input: Array, weight: Array, window: Window) -> Array:
     """The adjoint of a convolution: it spreads each element over the kernel's reach."""
-    filters, channels, *kernel = weight.shape
-    groups = window.groups
-    weight = weight.reshape(groups, filters // groups, channels, *kernel).swapaxes(1, 2)
-    weight = weight.reshape(groups * channels, filters // groups, *kernel)
+    weight = with_channels_swapped(weight, window.groups)
     axes = zip(input.shape[2:], window.steps, window.stride, window.reach, window.padding)
     edges = [
         (reach - 1 - pad, steps + pad - (size - 1) * stride - 1)
@@ -41,7 +45,7 @@ def _transposed(input: Array, weight: Array, window: Window) -> Array:
         edges,
         lhs_dilation=window.stride,
         rhs_dilation=window.dilation,
-        feature_group_count=groups,
+        feature_group_count=window.groups,
     )
 
 

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import jax.numpy as jnp
 from jax import lax
 
-from aten_xla._core.sizes import identical
-from aten_xla._core.tensors import Array
-from aten_xla.kernels.convolutions import convolved
+from aten_xla._core.sizes import identical, provably
+from aten_xla._core.tensors import Array, fit
+from aten_xla.kernels.convolutions import convolution_gradients, convolved, with_channels_swapped
 from aten_xla.rules.windows import Window
 
 # More taps than this take too long to compile as separate terms.
 _UNROLLED_TAPS = 81
+_PHASES = 16
+# With fewer, a product for each tap is too thin to be fast.
+_FEW_CHANNELS = 16
 
 
 def _padded(x: Array, edges: Sequence[tuple[int, int]]) -> Array:
@@ -58,33 +63,6 @@ def _by_columns(x: Array, weight: Array, window: Window) -> Array:
     return _times_filters(columns, weight.reshape(window.filters, -1))
 
 
-def _winograd(x: Array, weight: Array, window: Window) -> Array:
-    """F(2x2, 3x3) of Lavin and Gray: 16 products give a tile for which the plain sum takes 36."""
-    tiles = [(steps + 1) // 2 for steps in window.steps]
-    x = _padded(x, [(pad, pad + steps % 2) for pad, steps in zip(window.padding, window.steps)])
-
-    def inputs(x: Array, axis: int) -> list[Array]:
-        span = 2 * tiles[axis - 1] - 1
-        a, b, c, d = (lax.slice_in_dim(x, at, at + span, 2, axis) for at in range(4))
-        return [a - c, b + c, c - b, b - d]
-
-    def filters(weight: Array) -> list[Array]:
-        a, b, c = jnp.unstack(weight, axis=2)
-        return [a, (a + c + b) * 0.5, (a + c - b) * 0.5, c]
-
-    def outputs(parts: Sequence[Array]) -> list[Array]:
-        a, b, c, d = parts
-        return [a + b + c, b - c - d]
-
-    rows = [
-        outputs(list(map(_times_filters, inputs(row, 2), filters(filter_row))))
-        for row, filter_row in zip(inputs(x, 1), filters(weight))
-    ]
-    y = jnp.stack([jnp.stack(outputs(column), 2) for column in zip(*rows)], 4)
-    y = y.reshape(x.shape[0], 2 * tiles[0], 2 * tiles[1], window.filters)
-    return y[:, : window.steps[0], : window.steps[1]]
-
-
 def _native(x: Array, weight: Array, window: Window) -> Array:
     image = "DHW"[-window.rank :]
     return lax.conv_general_dilated(
@@ -98,24 +76,118 @@ def _native(x: Array, weight: Array, window: Window) -> Array:
     )
 
 
-def _channels_last(x: Array, weight: Array, window: Window) -> Array:
-    import os
+def _plain(x: Array, weight: Array, window: Window) -> Array:
     taps, points = math.prod(window.kernel), x.shape[0] * math.prod(window.steps)
+    if taps > _UNROLLED_TAPS:
+        return _native(x, weight, window)
     if window.groups > 1:
-        is_depthwise = weight.shape[1] == 1 and taps <= _UNROLLED_TAPS
-        return (_depthwise if is_depthwise else _native)(x, weight, window)
-    if taps == 1:
-        return _by_columns(x, weight, window)
-    is_plain = window.kernel == (3, 3) and window.stride == window.dilation == (1, 1)
-    if os.environ.get("W") and is_plain and min(weight.shape[:2]) >= 32 and points >= window.filters:
-        return _winograd(x, weight, window)
-    # The native form rearranges the weight, and this one the input.
-    is_small = points < window.filters and taps <= _UNROLLED_TAPS
-    return (_by_columns if is_small else _native)(x, weight, window)
+        return (_depthwise if weight.shape[1] == 1 else _native)(x, weight, window)
+    # The native form rearranges the weight, and columns rearrange the input.
+    by_columns = taps == 1 or provably(operator.lt, points, window.filters)
+    return (_by_columns if by_columns else _native)(x, weight, window)
+
+
+def _full(x: Array, weight: Array, window: Window) -> Array:
+    """At stride 1, every position at which the mirrored kernel touches the input."""
+    kernel, ones = weight.shape[2:], (1,) * window.rank
+    margins = tuple(gap * (size - 1) for size, gap in zip(kernel, window.dilation))
+    shape = tuple(size + margin for size, margin in zip(x.shape[1:-1], margins))
+    wide = Window(kernel, ones, margins, window.dilation, shape, window.groups, filters=len(weight))
+    return _plain(x, jnp.flip(weight, range(2, weight.ndim)), wide)
+
+
+def _phases(x: Array, weight: Array, window: Window) -> Array:
+    """Shape (batch, *image, filters, *stride): the outputs at each offset within a stride.
+
+    Each offset meets its own part of the kernel, so no product with an inserted zero is made.
+    """
+    stride, rank = window.stride, window.rank
+    parts = [-(-size // step) for size, step in zip(window.kernel, stride)]
+    image = [
+        size + (part - 1) * gap for size, part, gap in zip(x.shape[1:], parts, window.dilation)
+    ]
+    if _is_tiled(window):
+        split = weight.reshape(*weight.shape[:2], *itertools.chain(*zip(parts, stride)))
+        split = split.transpose(0, *range(3, split.ndim, 2), 1, *range(2, split.ndim, 2))
+        found = _full(x, split.reshape(-1, weight.shape[1], *parts), window)
+        return found.reshape(x.shape[0], *image, len(weight), *stride)
+    shape, each = (x.shape[0], *image, len(weight)), []
+    for offset in itertools.product(*map(range, stride)):
+        part = weight[(..., *map(slice, offset, [None] * rank, stride))]
+        each.append(fit(_full(x, part, window), shape) if part.size else jnp.zeros(shape, x.dtype))
+    return jnp.moveaxis(jnp.stack(each).reshape(*stride, *shape), range(rank), range(-rank, 0))
+
+
+def _is_tiled(window: Window) -> bool:
+    return all(size % step == 0 for size, step in zip(window.kernel, window.stride))
+
+
+def _transposed(input: Array, weight: Array, window: Window) -> Array:
+    count = math.prod(window.stride)
+    if count > 1 and (max(window.dilation) > 1 or (count > _PHASES and not _is_tiled(window))):
+        return convolved(input, weight, None, window)
+    y = _phases(jnp.moveaxis(input, 1, -1), with_channels_swapped(weight, window.groups), window)
+    rank = window.rank
+    image = [size * step for size, step in zip(y.shape[1:], window.stride)]
+    order = itertools.chain(*((1 + axis, 2 + rank + axis) for axis in range(rank)))
+    y = y.transpose(0, *order, 1 + rank).reshape(y.shape[0], *image, y.shape[1 + rank])
+    axes = zip(window.padding, window.steps, image)
+    return jnp.moveaxis(
+        _padded(y, [(-pad, steps + pad - size) for pad, steps, size in axes]), -1, 1
+    )
 
 
 def convolved_on_cpu(input: Array, weight: Array, bias: Array | None, window: Window) -> Array:
-    if window.transposed or identical(input.size, 0):
+    if identical(input.size, 0):
         return convolved(input, weight, bias, window)
-    output = jnp.moveaxis(_channels_last(jnp.moveaxis(input, 1, -1), weight, window), -1, 1)
+    if window.transposed:
+        output = _transposed(input, weight, window)
+    else:
+        output = jnp.moveaxis(_plain(jnp.moveaxis(input, 1, -1), weight, window), -1, 1)
     return output if bias is None else output + bias.reshape(-1, *[1] * window.rank)
+
+
+def _weight_gradient(grad: Array, input: Array, weight: Array, window: Window) -> Array:
+    """For a convolution that is not transposed."""
+    grad, x = jnp.moveaxis(grad, 1, -1), jnp.moveaxis(input, 1, -1)
+    points, groups = math.prod(grad.shape[:-1]), window.groups
+    if math.prod(window.kernel) > _UNROLLED_TAPS or (groups == 1 and x.shape[-1] < _FEW_CHANNELS):
+        columns = _gathered_columns(x, window).reshape(points, -1, groups, weight.shape[1])
+        found = jnp.einsum("pgo,ptgc->goct", grad.reshape(points, groups, -1), columns)
+        return found.reshape(weight.shape)
+    if groups == window.filters == x.shape[-1]:
+        sums = [jnp.sum(tap * grad, range(x.ndim - 1)) for tap in _taps(x, window)]
+    else:
+        rows = grad.reshape(points, groups, -1)
+        sums = [
+            jnp.einsum("pgo,pgc->goc", rows, tap.reshape(points, groups, -1))
+            for tap in _taps(x, window)
+        ]
+    return jnp.stack(sums, -1).reshape(weight.shape)
+
+
+def _gathered_columns(x: Array, window: Window) -> Array:
+    """Shape (batch, *steps, *kernel, channels), by one gather however large the kernel."""
+    x = _padded(x, [(pad, pad) for pad in window.padding])
+    places = jnp.zeros((), jnp.int32)
+    for axis, size in enumerate(x.shape[1:-1]):
+        shape = (*window.steps, *window.kernel)
+        step, tap = (
+            lax.broadcasted_iota(jnp.int32, shape, at) for at in (axis, axis + window.rank)
+        )
+        places = places * size + step * window.stride[axis] + tap * window.dilation[axis]
+    pixels = x.reshape(x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1])
+    return pixels.at[:, places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def convolution_gradients_on_cpu(
+    grad: Array, input: Array, weight: Array, window: Window
+) -> tuple[Array, Array, Array]:
+    if identical(input.size, 0):
+        return convolution_gradients(grad, input, weight, window)
+    back = replace(
+        window, shape=input.shape, transposed=not window.transposed, filters=input.shape[1]
+    )
+    operands = (input, grad, weight, back) if window.transposed else (grad, input, weight, window)
+    to_bias = jnp.sum(grad, (0, *range(2, grad.ndim)))
+    return convolved_on_cpu(grad, weight, None, back), _weight_gradient(*operands), to_bias

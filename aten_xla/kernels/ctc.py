@@ -30,7 +30,9 @@ class _Lattice:
                 labels = jnp.take(targets, starts + self.state // 2, mode="clip")
             else:
                 labels = jnp.take(targets, self.state // 2, 1, mode="clip")
-            self.labels = jnp.where(self.exists & (self.state % 2 == 1), convert(labels, int), blank)
+            self.labels = jnp.where(
+                self.exists & (self.state % 2 == 1), convert(labels, int), blank
+            )
         known = (self.labels >= 0) & (self.labels < log_probs.shape[2])
         trace.require(known, "a target is out of range")
         emitted = jnp.take_along_axis(log_probs, self.labels[None], 2, mode="clip")

@@ -50,5 +50,7 @@ def summed_patches(columns: Array, window: Window, image: Shape) -> Array:
         spare = image[axis] - (window.steps[axis] - 1) * stride - 1
         starts = range(-pad, window.reach[axis] - pad, gap)
         taps = zip(jnp.unstack(x, axis=-3), starts)
-        x = reduce(jnp.add, [_pad_axis(tap, axis, (at, spare - at, stride - 1)) for tap, at in taps])
+        x = reduce(
+            jnp.add, [_pad_axis(tap, axis, (at, spare - at, stride - 1)) for tap, at in taps]
+        )
     return x

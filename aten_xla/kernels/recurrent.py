@@ -60,7 +60,10 @@ def gru_step(
 def gru_step_gradients(grad: Array, saved: Array) -> tuple[Array, ...]:
     reset, keep, fresh, hidden, recalled = jnp.split(saved, 5, -1)
     to_fresh = grad * (1 - keep) * (1 - fresh * fresh)
-    shared = [to_fresh * recalled * reset * (1 - reset), grad * (hidden - fresh) * keep * (1 - keep)]
+    shared = [
+        to_fresh * recalled * reset * (1 - reset),
+        grad * (hidden - fresh) * keep * (1 - keep),
+    ]
     to_inputs = jnp.concatenate([*shared, to_fresh], -1)
     to_recalled = jnp.concatenate([*shared, to_fresh * reset], -1)
     return to_inputs, to_recalled, grad * keep, to_inputs.sum(0), to_recalled.sum(0)

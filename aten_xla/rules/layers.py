@@ -13,10 +13,10 @@ from aten_xla._core.op import Finished, map_leaves
 from aten_xla._core.signature import is_tensor
 from aten_xla._core.sizes import Dim, Shape
 from aten_xla._core.symbols import value_of
-from aten_xla.rules.checks import has_data
-from aten_xla.rules.padding import masked
 from aten_xla._core.tensors import Tensor, convert_tensor, data_of, with_shape
+from aten_xla.rules.checks import has_data
 from aten_xla.rules.dtypes import identical_dtype, is_integral, opmath, supported
+from aten_xla.rules.padding import masked
 from aten_xla.rules.shapes import (
     at_least,
     broadcast_to,
@@ -67,7 +67,9 @@ def float_unless_empty(input: Tensor, *others: Tensor | None) -> DType:
 def full_precision(*tensors: Tensor | None) -> DType:
     """The one dtype of these tensors, for an op that torch has in float32 and float64 alone."""
     dtype = same_float(*tensors)
-    require(follows_cuda() or dtype.itemsize >= 4, f"not implemented for {dtype}", NotImplementedError)
+    require(
+        follows_cuda() or dtype.itemsize >= 4, f"not implemented for {dtype}", NotImplementedError
+    )
     return dtype
 
 

@@ -1,0 +1,156 @@
+"""Keeping images channels-last from one convolution to the next.
+
+A lowering that wants channels last transposes its input and its result. This pass carries each
+result's transpose past the operations that do not mind it, until the next one cancels it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+_ELEMENTWISE = frozenset(
+    [
+        "abs",
+        "add",
+        "add_any",
+        "and",
+        "clamp",
+        "convert_element_type",
+        "copy",
+        "div",
+        "eq",
+        "erf",
+        "erfc",
+        "exp",
+        "expm1",
+        "ge",
+        "gt",
+        "integer_pow",
+        "is_finite",
+        "le",
+        "log",
+        "log1p",
+        "logistic",
+        "lt",
+        "max",
+        "min",
+        "mul",
+        "ne",
+        "neg",
+        "not",
+        "or",
+        "pow",
+        "rsqrt",
+        "select_n",
+        "sign",
+        "sqrt",
+        "square",
+        "stop_gradient",
+        "sub",
+        "tanh",
+    ]
+)
+_WINDOW = ("window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation")
+# Operations that keep their axes, with the parameters that have a value for each axis.
+_PER_AXIS = {
+    **dict.fromkeys(_ELEMENTWISE, ()),
+    "pad": ("padding_config",),
+    "slice": ("start_indices", "limit_indices", "strides"),
+    "reduce_window": _WINDOW,
+    "reduce_window_max": _WINDOW,
+    "reduce_window_sum": _WINDOW,
+}
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+
+
+class _Image(NamedTuple):
+    """A channels-first value, held with its channels last."""
+
+    data: Any
+
+
+def _to_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def _to_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Image):
+        return lax.transpose(value.data, _to_first(value.data.ndim))
+    return value
+
+
+def _channels_last(value: Any) -> Any:
+    if isinstance(value, _Image):
+        return value.data
+    return lax.transpose(value, _to_last(value.ndim)) if np.ndim(value) else value
+
+
+def _is_transpose(equation: Any, order: Callable[[int], tuple[int, ...]]) -> bool:
+    given = equation.params["permutation"] if equation.primitive is lax.transpose_p else ()
+    return len(given) > 3 and tuple(given) == order(len(given))
+
+
+def _bind(equation: Any, args: Sequence[Any], **changes: Any) -> list[Any]:
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        result = primitive.bind(*args, **primitive.get_bind_params(equation.params) | changes)
+    return result if primitive.multiple_results else [result]
+
+
+def _apply(equation: Any, args: list[Any]) -> list[Any]:
+    name, params = equation.primitive.name, equation.params
+    if _is_transpose(equation, _to_first):
+        return [_Image(_plain(args[0]))]
+    image = next((each for each in args if isinstance(each, _Image)), None)
+    if image is None:
+        return _bind(equation, args)
+    order = _to_last(image.data.ndim)
+    if _is_transpose(equation, _to_last):
+        return [image.data]
+    if name in _CALLS:
+        inner = params[_CALLS[name]]
+        return _evaluate(inner.jaxpr, inner.consts, args)
+    if name in ("reduce_sum", "reduce_max"):
+        kept = [axis for axis in order if axis not in params["axes"]]
+        axes = tuple(sorted(map(order.index, params["axes"])))
+        (result,) = _bind(equation, [image.data], axes=axes)
+        return [lax.transpose(result, np.argsort(kept).tolist())]
+    if name == "concatenate":
+        changes = {"dimension": order.index(params["dimension"])}
+    elif name in _PER_AXIS:
+        changes = {
+            key: params[key] and tuple(params[key][axis] for axis in order)
+            for key in _PER_AXIS[name]
+        }
+    else:
+        return _bind(equation, list(map(_plain, args)))
+    return list(map(_Image, _bind(equation, list(map(_channels_last, args)), **changes)))
+
+
+def _evaluate(jaxpr: Any, constants: Sequence[Any], args: Sequence[Any]) -> list[Any]:
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *args], strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, core.Literal) else values[variable]
+
+    for equation in jaxpr.eqns:
+        values.update(zip(equation.outvars, _apply(equation, list(map(read, equation.invars)))))
+    return list(map(read, jaxpr.outvars))
+
+
+def has_image_chain(program: Any) -> bool:
+    return sum(_is_transpose(equation, _to_first) for equation in program.eqns) > 1
+
+
+def with_channels_last(program: Any) -> Callable[..., list[Any]]:
+    """A function that computes what the closed jaxpr does, with fewer transposes."""
+    return lambda *args: list(map(_plain, _evaluate(program.jaxpr, program.consts, args)))
