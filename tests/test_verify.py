@@ -158,6 +158,23 @@ def test_op_db_supplies_backward_ops_and_is_then_remembered(monkeypatch):
     assert torch.__version__.partition("+")[0] in str(reach.cache_folder())
 
 
+def test_a_memory_format_survives_the_cache():
+    op, callers = registry.find("aten::clone"), {"clone": 1}
+    first, again = (harvest.harvested(op, callers, torch.float32) for _ in range(2))
+    assert "torch.contiguous_format" in str(list(map(str, again)))
+    assert list(map(str, first)) == list(map(str, again))
+
+
+def test_an_op_that_returns_nothing():
+    verdict = check("_assert_async.msg", "value rejection")
+    assert verdict.status == "ok" and verdict.passed.keys() == {"value", "rejection"}
+
+
+def test_a_quirk_of_eager_is_named():
+    verdict = check("var_mean.correction")
+    assert verdict.status == "ok" and "inputs that hold inf are left out" in str(verdict)
+
+
 def test_samples_from_a_schema_cover_the_usual_edges():
     samples = Sampler(registry.find("aten::atan2"), {}).choose("float32", 12, False)
     pairs = [each.call.tensors for each in samples if isinstance(each.expected, list)]

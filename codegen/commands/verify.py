@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import difflib
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -100,6 +101,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _verify_all(tasks: Sequence[tuple], arguments: argparse.Namespace) -> dict[str, str]:
+    # Edge values make eager warn, from C++, which no Python filter reaches.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     progress, statuses = workers.Progress("verifying", len(tasks)), {}
     results = workers.run(f"{_TASK}:verify_op", tasks, arguments.jobs, arguments.timeout, [_TASK])
     for (name, *_), verdict in results:
@@ -108,7 +111,7 @@ def _verify_all(tasks: Sequence[tuple], arguments: argparse.Namespace) -> dict[s
                 name, failures=[Failure("run", "crashed", "any dtype", "", verdict.reason)]
             )
         statuses[name] = verdict.status
-        if not arguments.quiet or verdict.failures or verdict.unchecked:
+        if not arguments.quiet or verdict.failures or verdict.unchecked or verdict.notes:
             progress.clear()
             print(verdict, flush=True)
         progress.advance()

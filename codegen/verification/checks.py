@@ -13,9 +13,10 @@ from aten_xla._core.errors import Unsupported
 from aten_xla._core.op import Op, leaves, map_leaves
 from codegen.verification import gradients, invariants, variants
 from codegen.verification.calls import Call, show, widened
-from codegen.verification.comparison import Mismatch, difference
+from codegen.verification.comparison import Mismatch, difference, loosest
 from codegen.verification.judgements import declared_difference, judge_rejection, judge_zero, raised
 from codegen.verification.outcomes import Failure, Settings, Verdict
+from codegen.verification.quirks import quirk_of
 from codegen.verification.reach import Index
 from codegen.verification.runs import Run, execute
 from codegen.verification.samples import Sample, Sampler, has_eager, has_tag, is_pointwise
@@ -41,10 +42,12 @@ class Verification:
         if has_eager(self.op) and self.op.torch_op is None:
             verdict.unchecked["op"] = "the installed torch has no such op"
             return verdict
+        if (quirk := quirk_of(self.op.packet)).reason:
+            verdict.note(quirk.reason)
         for dtype in self.settings.dtypes:
             is_first = dtype == self.settings.dtypes[0]
             samples = self.sampler.choose(dtype, self.settings.samples_for(dtype), is_first)
-            planned += self._plan(samples, is_first)
+            planned += self._plan([s for s in samples if not quirk.excludes(s.call)], is_first)
         planned = [each for each in planned if each[0].split()[0] in self.settings.checks]
         execute([run for _, _, run, _ in planned])
         for check, sample, run, judge in planned:
@@ -184,10 +187,14 @@ class Verification:
         if run.error is not None:
             return raised(run.error)
         for place, name in enumerate(case.names):
+            # A gradient is no more precise than the results that it flows back from.
+            dtypes = [
+                each.dtype for each in (case.expected[place], *case.pullback.gradients.values())
+            ]
             found = difference(
                 [run.results[place]],
                 [case.expected[place]],
-                self.tolerances,
+                {dtypes[0]: loosest(dtypes, self.tolerances)},
                 lambda place=place: [case.in_double[place]],  # type: ignore[misc]
             )
             if found is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,10 @@ class Mismatch:
     index: tuple[int, ...] | None = None
 
 
+def loosest(dtypes: Iterable[torch.dtype], tolerances: Tolerances) -> tuple[float, float]:
+    return max(tolerances.get(dtype) or default_tolerances(dtype) for dtype in dtypes)
+
+
 def difference(
     actual: Sequence[Any],
     expected: Sequence[Any],
@@ -46,7 +50,7 @@ def difference(
         found = _outline_difference(ours, theirs)
         if found is None and values and isinstance(theirs, torch.Tensor | int | float | complex):
             ours, theirs = _as_tensor(ours), _as_tensor(theirs)
-            tolerance = tolerances.get(theirs.dtype) or default_tolerances(theirs.dtype)
+            tolerance = loosest([theirs.dtype], tolerances)
             found = _value_difference(ours, theirs, tolerance)
             if found and found.kind == "wrong values" and in_double and is_inexact(theirs):
                 with suppress(Exception):

@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from aten_xla._core.dtypes import is_supported
-from aten_xla._core.op import Op, leaves
+from aten_xla._core.op import Op, leaves, map_leaves
 from aten_xla._core.signature import Kind
 from codegen.verification import op_db, reach
 from codegen.verification.calls import Call, map_tensors, outline_of, varied
@@ -136,10 +136,10 @@ def harvested(op: Op, callers: Mapping[str, int], dtype: torch.dtype | None) -> 
         return []
     path = reach.cache_folder() / op.name.replace("::", ".") / f"{dtype}.pt"
     try:
-        bounds = torch.load(path, weights_only=True)
+        bounds = map_leaves(_restored, torch.load(path, weights_only=True))
     except Exception:
         bounds, content = _record(op, callers, dtype), io.BytesIO()
-        torch.save(bounds, content)
+        torch.save(map_leaves(_storable, bounds), content)
         reach.store(path, content.getvalue())
     parameters = op.signature.parameters
     return [
@@ -161,6 +161,16 @@ def borrowed(op: Op, index: reach.Index, dtype: torch.dtype) -> list[dict[str, A
         return []
     best = max(donors, key=donors.__getitem__)
     return [call.named for call in varied(harvested(best, index[best.name], dtype), 24)]
+
+
+def _storable(value: Any) -> Any:
+    """Memory formats cannot be pickled, so they are stored by name."""
+    is_named = isinstance(value, torch.memory_format | torch.layout)
+    return {"torch": str(value).removeprefix("torch.")} if is_named else value
+
+
+def _restored(value: Any) -> Any:
+    return getattr(torch, value["torch"]) if isinstance(value, dict) else value
 
 
 def _equal(value: Any, default: Any) -> bool:

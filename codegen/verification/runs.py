@@ -113,7 +113,9 @@ class Run:
                     array if is_exact else padding.poisoned(array, bounds)
                 )
                 return _Slot(len(self.inputs["tensors"]) - 1, shape)
-            if kind is Kind.SIZE and type(value) is int:
+            # A factory such as arange takes its size as a Scalar.
+            is_size = kind is Kind.SIZE or (kind is Kind.SCALAR and not self.call.tensors)
+            if is_size and type(value) is int and self.shares_symbols is not None:
                 return size(value, place)
             is_scalar = kind in (Kind.SCALAR, Kind.TENSOR) and type(value) in (int, float)
             if (
@@ -160,7 +162,8 @@ class Run:
         )
         arguments = map_leaves(restore, self._outline)
         with trace.tracing(self._context), self.call.op.explaining(arguments):
-            return leaves(self.call.op.apply(arguments))
+            results = self.call.op.apply(arguments)
+        return [] if results is None else leaves(results)
 
     def _compute(self, inputs: Any) -> Any:
         if self.pullback is not None:

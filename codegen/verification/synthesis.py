@@ -11,7 +11,7 @@ import torch
 
 from aten_xla._core.op import Op
 from aten_xla._core.signature import Kind, Parameter
-from codegen.verification.calls import Call, is_inexact, outline_of
+from codegen.verification.calls import Call, is_inexact, map_tensors, outline_of
 
 # The shape of the first tensor, and of each later one.
 _SHAPES = [
@@ -32,6 +32,7 @@ _FINITE = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.5, 3.0, 1e-3, -1e-3, 20.0, -
 _NOT_FINITE = [math.nan, math.inf, -math.inf, 0.0, 1.0, -2.0]
 _WORDS = {"approximate": ["none", "tanh"], "rounding_mode": ["floor", "trunc"]}
 _WORDS |= {"reduce": ["sum", "prod", "mean", "amax", "amin", "add", "multiply"]}
+_MASKS, _INDICES = ("mask", "condition"), ("index", "indices")
 _ROUNDS = 4
 
 
@@ -56,9 +57,9 @@ def _edges(dtype: torch.dtype, finite: bool) -> torch.Tensor:
 
 
 def _tensor(name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    if name in ("mask", "condition"):
+    if name in _MASKS:
         return _ordinary(shape, torch.bool)
-    if name in ("index", "indices"):
+    if name in _INDICES:
         return torch.randint(0, max(min(shape, default=1), 1), shape)
     return _ordinary(shape, dtype)
 
@@ -80,7 +81,7 @@ def _choices(parameter: Parameter, shape: tuple[int, ...], dtype: torch.dtype) -
             lengths = [parameter.length] if parameter.length else [len(shape)]
             return [list(shape)] + [[size] * length for size in (1, 2) for length in lengths]
         case Kind.TEXT:
-            return list(_WORDS.get(name, []))
+            return list(_WORDS.get(name, ["text"] * parameter.required))
         case Kind.DTYPE if not parameter.optional:
             return [dtype, torch.float64]
     return []
@@ -115,7 +116,11 @@ def synthesised(op: Op, dtype: torch.dtype) -> list[Call]:
         for round_number in range(_ROUNDS):
             for shapes in _SHAPES:
                 call = _call(op, shapes, dtype, round_number == 0, rng)
-                found[outline_of(call.bound)] = call
+                # Many ops take only probabilities, or nothing below zero.
+                in_unit_range = round_number == 1 and dtype.is_floating_point
+                if in_unit_range:
+                    call = call.map(lambda each: each.sigmoid() if is_inexact(each) else each)
+                found[outline_of(call.bound), in_unit_range] = call
     return list(found.values())
 
 
@@ -125,7 +130,7 @@ def completed(op: Op, given: list[dict[str, Any]], dtype: torch.dtype) -> list[C
     for named in given:
         guess = _call(op, _SHAPES[0], dtype, True, rng).bound
         bound = [
-            named[p.name] if p.name in named and p.accepts(named[p.name], True) else value
+            named[p.name] if p.name in named and p.accepts(named[p.name], False) else value
             for p, value in zip(op.signature.parameters, guess)
         ]
         calls.append(Call(op, bound))
@@ -161,9 +166,15 @@ def _converted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def recast(call: Call, dtype: torch.dtype) -> Call:
     """The call with its float tensors in another dtype."""
     has_floats = any(map(is_inexact, call.tensors))
-    return call.map(
-        lambda each: _converted(each, dtype) if is_inexact(each) or not has_floats else each
-    )
+
+    def convert(tensor: torch.Tensor) -> torch.Tensor:
+        return _converted(tensor, dtype) if is_inexact(tensor) or not has_floats else tensor
+
+    bound = [
+        value if name in _MASKS + _INDICES else map_tensors(convert, value)
+        for name, value in call.named.items()
+    ]
+    return replace(call, bound=bound)
 
 
 def with_mixed_dtypes(calls: list[Call], dtype: torch.dtype) -> list[Call]:
