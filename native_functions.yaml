@@ -227,7 +227,9 @@ families:
     dynamic:
       - exact_along(input, along=1)
       - masked(input, along=range(2, input.ndim))
-    lower: convolved(input, weight, bias, window)
+    lower:
+      default: convolved(input, weight, bias, window)
+      cpu: convolved_on_cpu(input, weight, bias, window)
 
   # Over the last `rank` axes.
   max_pool:
@@ -549,6 +551,11 @@ families:
       - pointwise
       - masked
     variants: [out]
+    tolerance:
+      float32:
+        rtol: 1e-5
+        atol: 1e-5
+        reason: XLA fuses each step's multiply and add, and the recurrence magnifies the change.
 
   # The place of each value of `self` in `sorted_sequence`.
   search:
@@ -991,7 +998,7 @@ ops:
   - func: logaddexp(Tensor self, Tensor other) -> Tensor
     family: pointwise
     dtype: inexact_only(self, other)
-    lower: jnp.logaddexp(self, other)
+    lower: log_add_exp(self, other)
     variants: [out]
     onnx: Where(Equal(self, other), Add(self, math.log(2)), Add(Max(self, other), Softplus(Neg(Abs(Sub(self, other))))))
 
@@ -2497,7 +2504,7 @@ ops:
     sizes:
       count:
         bound: self.size
-        value: jnp.count_nonzero(self)
+        value: count_true(self)
     shape: (count, self.ndim)
     dtype: int64
     dynamic: masked(self)
@@ -2663,7 +2670,9 @@ ops:
     dynamic:
       - exact_along(grad_output, input, along=1)
       - masked(grad_output, input)
-    lower: convolution_gradients(grad_output, input, weight, window)
+    lower:
+      default: convolution_gradients(grad_output, input, weight, window)
+      cpu: convolution_gradients_on_cpu(grad_output, input, weight, window)
 
   - func: _convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32) -> Tensor
     composite: convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
@@ -3911,6 +3920,11 @@ ops:
     shape: (general_solution_shape(A, B, left), A.shape, main_diagonal_shape(A), square_batch(A))
     dtype: (lapack_dtype(A, B), A.dtype, int32, int32)
     lower: checked_info(solved_system(A, B, left), "linalg.solve_ex", check_errors)
+    tolerance:
+      float32:
+        rtol: 1e-4
+        atol: 1e-5
+        reason: Another LAPACK rounds otherwise, and the condition number magnifies that.
 
   - func: linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)
     family: linalg

@@ -98,6 +98,15 @@ def logarithm(tensor: Array, base: int) -> Array:
     return jnp.where(jnp.power(float(base), whole) == tensor, whole, rough)
 
 
+def log_add_exp(left: Array, right: Array) -> Array:
+    if not is_complex(left):
+        return jnp.logaddexp(left, right)
+    # JAX wraps the imaginary part around, and torch keeps that of the larger operand.
+    is_smaller = left.real < right.real
+    low, high = jnp.where(is_smaller, left, right), jnp.where(is_smaller, right, left)
+    return jnp.where(high.real == -math.inf, low, high + jnp.log1p(jnp.exp(low - high)))
+
+
 def hyperbolic(tensor: Array, odd: bool) -> Array:
     """sinh or cosh. XLA's lose digits on large arguments."""
     small = jnp.sinh(tensor) if odd else jnp.cosh(tensor)

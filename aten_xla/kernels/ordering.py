@@ -13,6 +13,7 @@ from jax import lax
 from aten_xla._core.dtypes import convert
 from aten_xla._core.sizes import Size, identical, min_of
 from aten_xla._core.tensors import Array, Spec, Tensor, data_of, fit, positions, with_shape
+from aten_xla.kernels.arithmetic import log_add_exp
 from aten_xla.rules.dtypes import is_bool, is_complex, is_floating, lowest
 
 
@@ -29,7 +30,7 @@ def prefix_sum(tensor: Array, axis: int) -> Array:
 
 def prefix_log_sum_exp(tensor: Array, axis: int) -> Array:
     return (
-        lax.associative_scan(jnp.logaddexp, tensor, axis=axis)
+        lax.associative_scan(log_add_exp, tensor, axis=axis)
         if is_complex(tensor)
         else lax.cumlogsumexp(tensor, axis)
     )

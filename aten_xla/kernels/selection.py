@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
+
 import jax
 import jax.numpy as jnp
 
 from aten_xla._core.dtypes import convert
-from aten_xla._core.sizes import Dim, identical, max_of
+from aten_xla._core.sizes import Dim, identical, max_of, provably
 from aten_xla._core.tensors import Array
 from aten_xla.kernels.ordering import prefix_sum
 
@@ -18,6 +20,13 @@ def _true_positions(mask: Array, count: Dim) -> Array:
     sources = jnp.arange(flat.size, dtype=jnp.int32)
     empty = jnp.zeros(count, jnp.int32)
     return empty if identical(count, 0) else empty.at[targets].set(sources, mode="drop")
+
+
+def count_true(tensor: Array) -> Array:
+    """XLA's CPU backend sums floats many times faster than integers, and exactly up to 2**24."""
+    if not tensor.ndim or not provably(operator.le, tensor.size, 2**24):
+        return jnp.count_nonzero(tensor)
+    return convert(tensor != 0, jnp.float32).sum()
 
 
 def padded_coordinates(tensor: Array, rows: Dim) -> Array:

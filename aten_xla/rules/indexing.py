@@ -38,11 +38,15 @@ from aten_xla.rules.shapes import (
 _Indices = Sequence[Tensor | None]
 
 
+class _Coordinates(Padded):
+    """Indices made from a mask. Checking them would force them to be computed, to no purpose."""
+
+
 def indices_within(
     index: Tensor, size: Dim, wraps: bool = False, kind: type[Exception] = IndexError
 ) -> None:
     """XLA clamps an index that is out of range. ``wraps`` allows counting from the end."""
-    if has_data(index, size):
+    if has_data(index, size) and not isinstance(index, _Coordinates):
         limit = value_of(size)
         message = f"an index is out of bounds for a dimension of size {size}"
         require_each(index, lambda each: (each >= -limit * wraps) & (each < limit), message, kind)
@@ -117,7 +121,9 @@ def without_masks(
         if index is not None and is_mask(index):
             _check_mask(tensor, len(result), index)
             coordinates = nonzero(index)
-            result += [select(coordinates, 1, axis) for axis in range(index.ndim)]
+            for column in (select(coordinates, 1, axis) for axis in range(index.ndim)):
+                is_padded = isinstance(column, Padded)
+                result.append(_Coordinates(column.data, column.shape) if is_padded else column)
         else:
             result.append(index)
     return result

@@ -9,7 +9,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::convolution [7aa5b01283]
+# --- aten::convolution [ecdf224046]
 def infer_convolution(
     input: rt.Tensor,
     weight: rt.Tensor,
@@ -44,7 +44,11 @@ def lower_convolution(
         input, weight, stride, padding, dilation, transposed, output_padding, groups
     )
     input, weight, bias = rules.cast(input, weight, bias, to=rules.multiplying_dtype(input))
-    return rt.conform(kernels.convolved(input, weight, bias, window), result)
+    return rt.by_platform(
+        result,
+        default=lambda: kernels.convolved(input, weight, bias, window),
+        cpu=lambda: kernels.convolved_on_cpu(input, weight, bias, window),
+    )
 
 
 def pad_convolution(
@@ -70,12 +74,13 @@ OPS.append(
         "aten::convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor",
         infer=infer_convolution,
         lower=lower_convolution,
+        platforms=["default", "cpu"],
         dynamic=pad_convolution,
     )
 )
 
 
-# --- aten::convolution_backward [0c28e77071]
+# --- aten::convolution_backward [ac7c020533]
 def infer_convolution_backward(
     grad_output: rt.Tensor,
     input: rt.Tensor,
@@ -119,7 +124,11 @@ def lower_convolution_backward(
     grad_output, input, weight = rules.cast(
         grad_output, input, weight, to=rules.multiplying_dtype(input)
     )
-    return rt.conform(kernels.convolution_gradients(grad_output, input, weight, window), result)
+    return rt.by_platform(
+        result,
+        default=lambda: kernels.convolution_gradients(grad_output, input, weight, window),
+        cpu=lambda: kernels.convolution_gradients_on_cpu(grad_output, input, weight, window),
+    )
 
 
 def pad_convolution_backward(
@@ -159,6 +168,7 @@ OPS.append(
         "aten::convolution_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
         infer=infer_convolution_backward,
         lower=lower_convolution_backward,
+        platforms=["default", "cpu"],
         dynamic=pad_convolution_backward,
     )
 )

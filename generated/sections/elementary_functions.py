@@ -768,14 +768,14 @@ OPS.append(
 )
 
 
-# --- aten::logaddexp [e3f0771326]
+# --- aten::logaddexp [4e3755c6c9]
 def infer_logaddexp(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.inexact_only(self, other))
 
 
 def lower_logaddexp(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
     self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
-    return rt.conform(jnp.logaddexp(self, other), result)
+    return rt.conform(kernels.log_add_exp(self, other), result)
 
 
 def pad_logaddexp(result: Any, self: rt.Tensor, other: rt.Tensor) -> Any:

@@ -291,7 +291,7 @@ OPS.append(
 )
 
 
-# --- aten::_linalg_solve_ex [a043f483ee]
+# --- aten::_linalg_solve_ex [b45375953e]
 def infer__linalg_solve_ex(A: rt.Tensor, B: rt.Tensor, left: bool, check_errors: bool) -> Any:
     return rt.specs(
         (
@@ -327,6 +327,13 @@ OPS.append(
         lower=lower__linalg_solve_ex,
         dynamic=pad__linalg_solve_ex,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                0.0001,
+                1e-05,
+                "Another LAPACK rounds otherwise, and the condition number magnifies that.",
+            ),
+        },
     )
 )
 

@@ -9,7 +9,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::special_chebyshev_polynomial_t [80661fc1ce]
+# --- aten::special_chebyshev_polynomial_t [29b01d7602]
 def infer_special_chebyshev_polynomial_t(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -32,11 +32,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_t,
         dynamic=pad_special_chebyshev_polynomial_t,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_t.x_scalar [7cc96f3add]
+# --- aten::special_chebyshev_polynomial_t.x_scalar [b901e2978d]
 def infer_special_chebyshev_polynomial_t_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -61,11 +68,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_t_x_scalar,
         dynamic=pad_special_chebyshev_polynomial_t_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_t.n_scalar [566464a771]
+# --- aten::special_chebyshev_polynomial_t.n_scalar [475e818c46]
 def infer_special_chebyshev_polynomial_t_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -90,11 +104,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_t_n_scalar,
         dynamic=pad_special_chebyshev_polynomial_t_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_u [2c7798c318]
+# --- aten::special_chebyshev_polynomial_u [723f9b7aad]
 def infer_special_chebyshev_polynomial_u(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -117,11 +138,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_u,
         dynamic=pad_special_chebyshev_polynomial_u,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_u.x_scalar [768ca61088]
+# --- aten::special_chebyshev_polynomial_u.x_scalar [cd58fe61ac]
 def infer_special_chebyshev_polynomial_u_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -146,11 +174,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_u_x_scalar,
         dynamic=pad_special_chebyshev_polynomial_u_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_u.n_scalar [537c6e5763]
+# --- aten::special_chebyshev_polynomial_u.n_scalar [b4742d32f4]
 def infer_special_chebyshev_polynomial_u_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -175,11 +210,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_u_n_scalar,
         dynamic=pad_special_chebyshev_polynomial_u_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_v [a77beb0f16]
+# --- aten::special_chebyshev_polynomial_v [6a5a278b4e]
 def infer_special_chebyshev_polynomial_v(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -202,11 +244,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_v,
         dynamic=pad_special_chebyshev_polynomial_v,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_v.x_scalar [5565bede13]
+# --- aten::special_chebyshev_polynomial_v.x_scalar [c7108478f0]
 def infer_special_chebyshev_polynomial_v_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -231,11 +280,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_v_x_scalar,
         dynamic=pad_special_chebyshev_polynomial_v_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_v.n_scalar [f6b479b340]
+# --- aten::special_chebyshev_polynomial_v.n_scalar [212bb3e62e]
 def infer_special_chebyshev_polynomial_v_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -260,11 +316,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_v_n_scalar,
         dynamic=pad_special_chebyshev_polynomial_v_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_w [8bfdeed694]
+# --- aten::special_chebyshev_polynomial_w [003c2b99c8]
 def infer_special_chebyshev_polynomial_w(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -287,11 +350,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_w,
         dynamic=pad_special_chebyshev_polynomial_w,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_w.x_scalar [aa90441a96]
+# --- aten::special_chebyshev_polynomial_w.x_scalar [837f6ddbd3]
 def infer_special_chebyshev_polynomial_w_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -316,11 +386,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_w_x_scalar,
         dynamic=pad_special_chebyshev_polynomial_w_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_chebyshev_polynomial_w.n_scalar [25080b9744]
+# --- aten::special_chebyshev_polynomial_w.n_scalar [46b5c021cc]
 def infer_special_chebyshev_polynomial_w_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -345,11 +422,18 @@ OPS.append(
         lower=lower_special_chebyshev_polynomial_w_n_scalar,
         dynamic=pad_special_chebyshev_polynomial_w_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_t [bbd08613f7]
+# --- aten::special_shifted_chebyshev_polynomial_t [b96656d704]
 def infer_special_shifted_chebyshev_polynomial_t(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -374,11 +458,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_t,
         dynamic=pad_special_shifted_chebyshev_polynomial_t,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_t.x_scalar [e6477a98dc]
+# --- aten::special_shifted_chebyshev_polynomial_t.x_scalar [579ded6cda]
 def infer_special_shifted_chebyshev_polynomial_t_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -405,11 +496,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_t_x_scalar,
         dynamic=pad_special_shifted_chebyshev_polynomial_t_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_t.n_scalar [190b5bf32a]
+# --- aten::special_shifted_chebyshev_polynomial_t.n_scalar [3a590642fc]
 def infer_special_shifted_chebyshev_polynomial_t_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -436,11 +534,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_t_n_scalar,
         dynamic=pad_special_shifted_chebyshev_polynomial_t_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_u [750b2824ab]
+# --- aten::special_shifted_chebyshev_polynomial_u [fc5cca2ee1]
 def infer_special_shifted_chebyshev_polynomial_u(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -465,11 +570,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_u,
         dynamic=pad_special_shifted_chebyshev_polynomial_u,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_u.x_scalar [a8f9775a6a]
+# --- aten::special_shifted_chebyshev_polynomial_u.x_scalar [01e1e952d3]
 def infer_special_shifted_chebyshev_polynomial_u_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -496,11 +608,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_u_x_scalar,
         dynamic=pad_special_shifted_chebyshev_polynomial_u_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_u.n_scalar [47ce170372]
+# --- aten::special_shifted_chebyshev_polynomial_u.n_scalar [0a846f2139]
 def infer_special_shifted_chebyshev_polynomial_u_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -527,11 +646,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_u_n_scalar,
         dynamic=pad_special_shifted_chebyshev_polynomial_u_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_v [5b95748a01]
+# --- aten::special_shifted_chebyshev_polynomial_v [62556ff028]
 def infer_special_shifted_chebyshev_polynomial_v(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -556,11 +682,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_v,
         dynamic=pad_special_shifted_chebyshev_polynomial_v,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_v.x_scalar [c936a0729d]
+# --- aten::special_shifted_chebyshev_polynomial_v.x_scalar [63225afd2c]
 def infer_special_shifted_chebyshev_polynomial_v_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -587,11 +720,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_v_x_scalar,
         dynamic=pad_special_shifted_chebyshev_polynomial_v_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_v.n_scalar [afbefd8429]
+# --- aten::special_shifted_chebyshev_polynomial_v.n_scalar [0b4b972555]
 def infer_special_shifted_chebyshev_polynomial_v_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -618,11 +758,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_v_n_scalar,
         dynamic=pad_special_shifted_chebyshev_polynomial_v_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_w [819126e12d]
+# --- aten::special_shifted_chebyshev_polynomial_w [73e73b1b4f]
 def infer_special_shifted_chebyshev_polynomial_w(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -647,11 +794,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_w,
         dynamic=pad_special_shifted_chebyshev_polynomial_w,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_w.x_scalar [ed87d8e60c]
+# --- aten::special_shifted_chebyshev_polynomial_w.x_scalar [dbc986512b]
 def infer_special_shifted_chebyshev_polynomial_w_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -678,11 +832,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_w_x_scalar,
         dynamic=pad_special_shifted_chebyshev_polynomial_w_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_w.n_scalar [cbac72e094]
+# --- aten::special_shifted_chebyshev_polynomial_w.n_scalar [752863fa5a]
 def infer_special_shifted_chebyshev_polynomial_w_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -709,11 +870,18 @@ OPS.append(
         lower=lower_special_shifted_chebyshev_polynomial_w_n_scalar,
         dynamic=pad_special_shifted_chebyshev_polynomial_w_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_hermite_polynomial_h [f3f9938fba]
+# --- aten::special_hermite_polynomial_h [5ac43656dd]
 def infer_special_hermite_polynomial_h(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -736,11 +904,18 @@ OPS.append(
         lower=lower_special_hermite_polynomial_h,
         dynamic=pad_special_hermite_polynomial_h,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_hermite_polynomial_h.x_scalar [ef50e2986c]
+# --- aten::special_hermite_polynomial_h.x_scalar [0964606cd6]
 def infer_special_hermite_polynomial_h_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -765,11 +940,18 @@ OPS.append(
         lower=lower_special_hermite_polynomial_h_x_scalar,
         dynamic=pad_special_hermite_polynomial_h_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_hermite_polynomial_h.n_scalar [b57157e4f1]
+# --- aten::special_hermite_polynomial_h.n_scalar [7c1768a46a]
 def infer_special_hermite_polynomial_h_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -794,11 +976,18 @@ OPS.append(
         lower=lower_special_hermite_polynomial_h_n_scalar,
         dynamic=pad_special_hermite_polynomial_h_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_hermite_polynomial_he [25864a8c55]
+# --- aten::special_hermite_polynomial_he [d899518f12]
 def infer_special_hermite_polynomial_he(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -821,11 +1010,18 @@ OPS.append(
         lower=lower_special_hermite_polynomial_he,
         dynamic=pad_special_hermite_polynomial_he,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_hermite_polynomial_he.x_scalar [ef5b4978c3]
+# --- aten::special_hermite_polynomial_he.x_scalar [fb08dd035e]
 def infer_special_hermite_polynomial_he_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -850,11 +1046,18 @@ OPS.append(
         lower=lower_special_hermite_polynomial_he_x_scalar,
         dynamic=pad_special_hermite_polynomial_he_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_hermite_polynomial_he.n_scalar [5fd61f88f8]
+# --- aten::special_hermite_polynomial_he.n_scalar [07cd235771]
 def infer_special_hermite_polynomial_he_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -879,11 +1082,18 @@ OPS.append(
         lower=lower_special_hermite_polynomial_he_n_scalar,
         dynamic=pad_special_hermite_polynomial_he_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_laguerre_polynomial_l [01224f0bb7]
+# --- aten::special_laguerre_polynomial_l [6f3ed38e0a]
 def infer_special_laguerre_polynomial_l(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -906,11 +1116,18 @@ OPS.append(
         lower=lower_special_laguerre_polynomial_l,
         dynamic=pad_special_laguerre_polynomial_l,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_laguerre_polynomial_l.x_scalar [0daa932752]
+# --- aten::special_laguerre_polynomial_l.x_scalar [b402331a62]
 def infer_special_laguerre_polynomial_l_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -935,11 +1152,18 @@ OPS.append(
         lower=lower_special_laguerre_polynomial_l_x_scalar,
         dynamic=pad_special_laguerre_polynomial_l_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_laguerre_polynomial_l.n_scalar [f10b829935]
+# --- aten::special_laguerre_polynomial_l.n_scalar [ab23c446c0]
 def infer_special_laguerre_polynomial_l_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -964,11 +1188,18 @@ OPS.append(
         lower=lower_special_laguerre_polynomial_l_n_scalar,
         dynamic=pad_special_laguerre_polynomial_l_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_legendre_polynomial_p [5ec2161383]
+# --- aten::special_legendre_polynomial_p [20bf534d08]
 def infer_special_legendre_polynomial_p(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -991,11 +1222,18 @@ OPS.append(
         lower=lower_special_legendre_polynomial_p,
         dynamic=pad_special_legendre_polynomial_p,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_legendre_polynomial_p.x_scalar [881ec1286d]
+# --- aten::special_legendre_polynomial_p.x_scalar [ba281be4c4]
 def infer_special_legendre_polynomial_p_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1020,11 +1258,18 @@ OPS.append(
         lower=lower_special_legendre_polynomial_p_x_scalar,
         dynamic=pad_special_legendre_polynomial_p_x_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 
 
-# --- aten::special_legendre_polynomial_p.n_scalar [b3f3ef4a9e]
+# --- aten::special_legendre_polynomial_p.n_scalar [cf2b86e2ce]
 def infer_special_legendre_polynomial_p_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1049,6 +1294,13 @@ OPS.append(
         lower=lower_special_legendre_polynomial_p_n_scalar,
         dynamic=pad_special_legendre_polynomial_p_n_scalar,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                1e-05,
+                "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
+            ),
+        },
     )
 )
 

@@ -12,7 +12,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::nonzero [6987191cf2]
+# --- aten::nonzero [0fbc31c26b]
 def sizes_nonzero(self: rt.Tensor) -> list[rt.NewSize]:
     return [rt.NewSize("count", bound=self.size)]
 
@@ -22,7 +22,7 @@ def infer_nonzero(self: rt.Tensor, count: rt.Dim) -> rt.Spec:
 
 
 def lower_nonzero(result: rt.Spec, self: rt.Tensor, count: rt.NewSize) -> rt.Array:
-    count.bind(jnp.count_nonzero(self))
+    count.bind(kernels.count_true(self))
     return rt.conform(kernels.padded_coordinates(self, rows=count.bound), result)
 
 
