@@ -1,15 +1,16 @@
-"""Time and memory of ``ops.sin`` on CSR matrices, as ratios to eager torch in the same run.
+"""CPU time and memory of ``ops.sin`` on CSR matrices, as ratios to eager torch in the same run.
 
 python -m benchmarks.sparse
 """
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import statistics
 import time
 import warnings
 from collections.abc import Callable
-from multiprocessing import get_context
 from pathlib import Path
 
 import torch
@@ -19,9 +20,11 @@ from generated import ops
 
 SIDE = 1_000_000
 REPEATS = 15
-FUNCTIONS = {"xla": ops.sin, "eager": torch.sin}
+FUNCTIONS = (ops.sin, torch.sin)
 
 warnings.filterwarnings("ignore", message="Sparse ")
+# Idle threads of torch spin, which would count as CPU time.
+torch.set_num_threads(1)
 
 
 def matrix(side: int, stored: int) -> torch.Tensor:
@@ -32,9 +35,9 @@ def matrix(side: int, stored: int) -> torch.Tensor:
 
 
 def milliseconds(function: Callable[..., torch.Tensor], tensor: torch.Tensor) -> float:
-    began = time.perf_counter()
+    began = time.process_time()
     function(tensor)
-    return (time.perf_counter() - began) * 1e3
+    return (time.process_time() - began) * 1e3
 
 
 def _status(field: str) -> float:
@@ -42,13 +45,14 @@ def _status(field: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
-def peak_mebibytes(name: str, side: int, stored: int) -> float:
-    """How far the first call raises resident memory, once XLA has started. It needs Linux."""
-    FUNCTIONS[name](matrix(10, 10))
-    tensor = matrix(side, stored)
-    before = _status("VmRSS")
+def peak_mebibytes(function: Callable[..., torch.Tensor], tensor: torch.Tensor) -> float:
+    """How far one call raises resident memory. It needs Linux and glibc."""
+    # Otherwise the call would reuse memory that an earlier one has freed.
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    FUNCTIONS[name](tensor)
+    before = _status("VmRSS")
+    function(tensor)
     return _status("VmHWM") - before
 
 
@@ -58,11 +62,9 @@ def main() -> None:
     for side, stored in [(10_000, 10**6), *((SIDE, 10**power) for power in (4, 6, 7))]:
         tensor = matrix(side, stored)
         torch.testing.assert_close(ops.sin(tensor).values(), tensor.values().sin())
-        rounds = [[milliseconds(f, tensor) for f in FUNCTIONS.values()] for _ in range(REPEATS)]
+        rounds = [[milliseconds(f, tensor) for f in FUNCTIONS] for _ in range(REPEATS)]
         ours, eager = map(statistics.median, zip(*rounds))
-        # A process for each, so that none reuses memory that another has freed.
-        with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            peaks = [pool.apply(peak_mebibytes, (name, side, stored)) for name in FUNCTIONS]
+        peaks = [peak_mebibytes(function, tensor) for function in FUNCTIONS]
         print(
             f"| {side:,} | {stored:,} | {ours:.1f} | {eager:.1f} | {ours / eager:.2f} "
             f"| {peaks[0]:.0f} | {peaks[1]:.0f} |"
