@@ -120,6 +120,9 @@ def run_together(calls, dynamic):
 
 
 def accepts(call):
+    # Repeated offsets are out of order, which eager does not check.
+    if "offsets" in call.named:
+        return False
     with suppress(Exception):
         return bool(call.eager())
 

@@ -28,6 +28,7 @@ def test_convolutional_network_at_other_batch_sizes(route):
         assert_close(run(x), model(x))
 
 
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")
 def test_hugging_face_model_with_keywords_and_a_dynamic_sequence(route):
     transformers = pytest.importorskip("transformers")
     sizes = dict(vocab_size=30, dim=8, n_layers=1, n_heads=2, hidden_dim=8)

@@ -120,6 +120,14 @@ def test_sizes_outside_what_was_traced_are_refused(tmp_path):
             run(torch.ones(size))
 
 
+def test_a_shape_that_is_settled_only_from_size_2_up(tmp_path):
+    with pytest.warns(UserWarning, match="aten::diagonal, the program refuses a dynamic size of 1"):
+        both = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
+        aten_xla.export_stablehlo(lambda x: x.diagonal(1), (torch.ones(4, 4),), tmp_path, (both,))
+    x = torch.randn(5, 5)
+    assert_close(load_stablehlo(tmp_path)(x), x.diagonal(1))
+
+
 def test_a_size_with_no_bound_is_refused(tmp_path):
     with pytest.raises(ExportError, match="repeat_interleave.*known only at run time"):
         aten_xla.export_stablehlo(torch.repeat_interleave, (torch.tensor([1, 2]),), tmp_path)

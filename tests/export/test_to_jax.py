@@ -155,6 +155,7 @@ def test_index_checks_raise_outside_a_trace_and_under_checkify():
     assert checked(params, bad)[0].get() and checked(params, bad - bad)[0].get() is None
 
 
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")
 def test_64_bit_types_follow_the_callers_trace():
     model, x = nn.Linear(3, 2).double(), torch.randn(2, 3).double()
     fn, params = aten_xla.to_jax(model, (x,))

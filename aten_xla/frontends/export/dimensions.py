@@ -67,13 +67,17 @@ class Dimensions:
             except (TypeError, ZeroDivisionError):
                 return False
 
-        guards = dict.fromkeys(shape_env.replace(each.expr) for each in shape_env.guards)
+        whole = (shape_env.replace(each.expr) for each in shape_env.guards)
+        guards = dict.fromkeys(part for each in whole for part in sympy.And.make_args(each))
         return [
             guard
             for guard in guards
             if guard.free_symbols and guard.free_symbols <= self._examples.keys()
             if holds(guard, 1) or not (holds(guard, 2) and holds(guard, 3))
         ]
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
 
     def check(self, shapes: Mapping[str, Sequence[Any]]) -> None:
         """Refuse shapes that the program was not exported for."""
@@ -94,21 +98,28 @@ class Dimensions:
                 values = ", ".join(f"{self._names[s]} = {known[s]}" for s in condition.free_symbols)
                 raise ValueError(f"the program was exported for {shown}, but got {values}")
 
-    def symbolic_shapes(self) -> dict[str, tuple[Any, ...]]:
-        """Each tensor input's shape in JAX's symbolic dimensions."""
+    def symbolic_shapes(self, least: int) -> dict[str, tuple[Any, ...]]:
+        """Each tensor input's shape in JAX's symbolic dimensions, none of them below ``least``."""
         tensors = {p: each for p, each in self._inputs.items() if isinstance(each, torch.Tensor)}
         sizes = (size for each in tensors.values() for size in each.shape)
         present = {
             s for n in sizes if isinstance(n, torch.SymInt) for s in n.node.expr.free_symbols
         }
         conditions = (each for each in self._conditions if each.free_symbols <= present)
-        scope = jax.export.SymbolicScope([*dict.fromkeys(map(self._constraint, conditions))])
+        floors = sorted(f"{self._names[each]} >= {least}" for each in present if least > 1)
+        scope = jax.export.SymbolicScope(
+            [*dict.fromkeys(map(self._constraint, conditions)), *floors]
+        )
         return {
             path: jax.export.symbolic_shape(", ".join(map(self._text, each.shape)), scope=scope)
             for path, each in tensors.items()
         }
 
     def _constraint(self, condition: Any) -> str:
+        if isinstance(condition, sympy.Or):
+            # JAX knows no "or", so the case that the example is in stands for the whole.
+            cases = (c for c in condition.args if c.is_Relational and c.xreplace(self._examples))
+            condition = next(cases, condition)
         if not condition.is_Relational:
             raise NotImplementedError(f"JAX cannot express that the sizes must satisfy {condition}")
         left, right = self._text(condition.lhs), self._text(condition.rhs)

@@ -17,7 +17,7 @@ from aten_xla._core import registry, trace
 from aten_xla._core.dtypes import as_dtype, convert
 from aten_xla._core.errors import NeedsBucket, Unsupported
 from aten_xla._core.op import leaves
-from aten_xla._core.sizes import evaluate
+from aten_xla._core.sizes import bound_of, evaluate
 from aten_xla.execution.graph import Node, interpret
 from aten_xla.frontends import decompositions
 from aten_xla.frontends.export import gradients, private, trees
@@ -169,12 +169,16 @@ class Lowered:
         try:
             with jax.named_scope(_scope(position, node)):
                 interpret(self.subgraph.graph, range(position, position + 1), values, lookup)
-        except _REFUSALS as refusal:
-            reason = str(refusal).strip().partition("\n")[0]
-            return [Obstacle(node.name or "arithmetic on sizes", reason, node.origin)]
         except Exception as error:
-            error.add_note(f"while lowering {node.name}\n{node.origin}")
-            raise
+            reason = str(error).strip().partition("\n")[0]
+            operands = leaves([values[number] for number in node.reads])
+            sizes = (size for each in operands for size in getattr(each, "shape", ()))
+            if any(jax.export.is_symbolic_dim(bound_of(size)) for size in sizes):
+                reason += " (if this is about a dynamic size, make it static or bound it)"
+            elif not isinstance(error, _REFUSALS):
+                error.add_note(f"while lowering {node.name}\n{node.origin}")
+                raise
+            return [Obstacle(node.name or "arithmetic on sizes", reason, node.origin)]
         return []
 
     def _stand_ins(self, position: int, node: Node, lookup: Lookup) -> dict[int, Any]:

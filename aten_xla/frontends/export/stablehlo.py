@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from aten_xla._core.dtypes import as_dtype, convert
 from aten_xla._core.sizes import Size
 from aten_xla._core.symbols import Number, scalar_type, value_of
 from aten_xla._core.tensors import Padded
-from aten_xla.frontends.export import files, private, trees
+from aten_xla.frontends.export import ExportError, files, private, trees
 from aten_xla.frontends.export.capture import capture
 from aten_xla.frontends.export.lowered import Lowered, as_key
 
@@ -49,7 +50,18 @@ def export_stablehlo(
     files.check_folder(directory)
     lowered = Lowered(capture(model, args, kwargs, dynamic_shapes), "StableHLO")
     weights = _stored(lowered)
-    exported = export(lowered, weights, platforms)
+    try:
+        exported = _export(lowered, weights, platforms, least=1)
+    except ExportError as error:
+        if not lowered.dimensions:
+            raise
+        # torch traced the model as if no size were 1, and some shapes depend on that.
+        try:
+            exported = _export(lowered, weights, platforms, least=2)
+        except ExportError as final:
+            raise final from None
+        ops = ", ".join(error.ops)
+        warnings.warn(f"because of {ops}, the program refuses a dynamic size of 1", stacklevel=2)
     with files.staged(directory) as scratch:
         (scratch / "program.mlir").write_text(exported.mlir_module(), encoding="utf-8")
         (scratch / "program.jaxexport").write_bytes(exported.serialize())
@@ -83,11 +95,11 @@ def _stored(lowered: Lowered) -> dict[str, torch.Tensor]:
     return stored
 
 
-def export(
-    lowered: Lowered, weights: Mapping[str, torch.Tensor], platforms: Sequence[str]
+def _export(
+    lowered: Lowered, weights: Mapping[str, torch.Tensor], platforms: Sequence[str], least: int
 ) -> jax.export.Exported:
     structs = {n: jax.ShapeDtypeStruct(w.shape, as_dtype(w.dtype)) for n, w in weights.items()}
-    inputs = _input_structs(lowered)
+    inputs = _input_structs(lowered, least)
     args = [inputs.pop(name) for name in lowered.positional if name in inputs]
     names = [name for name in lowered.positional if _varies(lowered, name)]
     key_name = "rng_key" if "key" in inputs else "key"
@@ -133,9 +145,9 @@ def _varies(lowered: Lowered, name: str) -> bool:
     return any(path in lowered.variables for path in trees.paths(lowered.arguments[name], name))
 
 
-def _input_structs(lowered: Lowered) -> dict[str, Any]:
+def _input_structs(lowered: Lowered, least: int) -> dict[str, Any]:
     """Each argument that holds something that varies. A constant inside one becomes None."""
-    shapes, variables = lowered.dimensions.symbolic_shapes(), lowered.variables
+    shapes, variables = lowered.dimensions.symbolic_shapes(least), lowered.variables
 
     def struct(path: str) -> Any:
         if path in shapes:
