@@ -690,13 +690,6 @@ ops:
     family: activation_backward
     lower: jnp.where(self <= -3, 0, jnp.where(self < 3, grad_output * (self / 3 + 0.5), grad_output))
 
-  - func: hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor
-    family: activation
-    promote: cast(self, lambd, to=self.dtype)
-    lower: jnp.where(jnp.abs(self) <= lambd, 0, self)
-    variants: [out]
-    onnx: Where(LessOrEqual(Abs(self), lambd), 0, self)
-
   - func: hardshrink_backward(Tensor grad_out, Tensor self, Scalar lambd) -> Tensor
     family: activation_backward
     promote: cast(grad_out, self, lambd, to=result.dtype)

@@ -1,8 +1,11 @@
 """The torch.compile backend against eager."""
 
 import copy
+import subprocess
+import sys
 import threading
 
+import jax
 import pytest
 import torch
 import torch.nn.functional as F
@@ -213,3 +216,25 @@ def test_threads_share_a_compiled_function():
     for thread in threads:
         thread.join()
     assert not wrong
+
+
+def test_a_second_process_reuses_executables(tmp_path):
+    script = f"""
+import jax, torch, aten_xla
+events = []
+jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
+aten_xla.configure(cache_dir={str(tmp_path)!r})
+function = torch.compile(lambda x: x.sin().sum(), backend="aten_xla")
+print(round(function(torch.ones(4)).item(), 3), "/jax/compilation_cache/cache_hits" in events)
+"""
+    with aten_xla.configure(cache_dir=tmp_path):
+        compiled(lambda x: x.sin().sum())(torch.ones(4))
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.split() == ["3.366", "True"]
+
+    for entry in tmp_path.iterdir():
+        entry.write_bytes(entry.read_bytes()[:100])
+    with aten_xla.configure(cache_dir=tmp_path), pytest.warns(UserWarning, match="cache entry"):
+        assert compiled(lambda x: x.sin().sum())(torch.zeros(4)) == 0
+    compiled(lambda x: x.cos())(torch.ones(4))
+    assert not jax.config.jax_compilation_cache_dir

@@ -8,6 +8,9 @@ from typing import Any
 
 import jax
 import torch
+from jax.experimental.compilation_cache import compilation_cache
+
+from aten_xla.execution.options import defaults
 
 # XLA would otherwise drop a rounding to half precision that the program asks for.
 _FAITHFUL = {"xla_allow_excess_precision": False}
@@ -20,6 +23,8 @@ _QUICK_ON_CPU = {
     "xla_llvm_disable_expensive_passes": True,
 }
 _unknown: set[str] = set()
+_FOLDER = "jax_compilation_cache_dir"
+_users_settings: dict[str, Any] = {}
 
 
 def matmul_precision(device: torch.device) -> str:
@@ -38,11 +43,22 @@ def _elements(jaxpr: Any) -> int:
     )
 
 
+def _keep_executables_in(folder: str) -> None:
+    """Point JAX's persistent cache at a folder or, given none, back where its user had it."""
+    wanted = {_FOLDER: folder, "jax_persistent_cache_min_compile_time_secs": 0.0}
+    if (folder and getattr(jax.config, _FOLDER) != folder) or (not folder and _users_settings):
+        for name, value in wanted.items():
+            _users_settings.setdefault(name, getattr(jax.config, name))
+            jax.config.update(name, value if folder else _users_settings.pop(name))
+        compilation_cache.reset_cache()
+
+
 def compile_traced(traced: Any, device: torch.device) -> Any:
     options: dict[str, Any] = dict(_FAITHFUL)
     if device.type == "cpu" and _elements(traced.jaxpr) < _TINY_ELEMENTS:
         options |= _QUICK_ON_CPU
     lowered = traced.lower()
+    _keep_executables_in(defaults().cache_dir)
     while True:
         try:
             return lowered.compile({k: v for k, v in options.items() if k not in _unknown})

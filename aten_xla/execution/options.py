@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -12,9 +13,12 @@ class Options:
     strict: bool = False
     bucketing: bool = True
     cache_size: int = 512
+    cache_dir: str = ""
 
     def changed(self, **changes: Any) -> Options:
         kinds = {each.name: type(each.default) for each in fields(self)}
+        if isinstance(changes.get("cache_dir"), os.PathLike):
+            changes["cache_dir"] = os.fspath(changes["cache_dir"])
         for name, value in changes.items():
             if name not in kinds:
                 close = difflib.get_close_matches(name, kinds, 1)

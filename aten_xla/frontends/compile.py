@@ -30,8 +30,8 @@ def backend(
     """Compile a Dynamo graph, and its backward, with XLA. Inductor's modes change nothing."""
     settings = dict(options or {})
     defaults().changed(**settings)
-    if "cache_size" in settings:
-        raise ValueError("there is one cache: set its size with aten_xla.configure(cache_size=...)")
+    if shared := sorted({"cache_size", "cache_dir"} & settings.keys()):
+        raise ValueError(f"the process has one cache: use aten_xla.configure({shared[0]}=...)")
     return aot_autograd(
         fw_compiler=partial(_compile, settings=settings, forward=True),
         bw_compiler=partial(_compile, settings=settings, forward=False),

@@ -662,38 +662,6 @@ OPS.append(
 )
 
 
-# --- aten::hardshrink [d585651c4f]
-def infer_hardshrink(self: rt.Tensor, lambd: rt.Scalar) -> rt.Spec:
-    return rt.spec(rules.broadcast(self), rules.float_only(self))
-
-
-def lower_hardshrink(result: rt.Spec, self: rt.Tensor, lambd: rt.Scalar) -> rt.Array:
-    self, lambd = rules.cast(self, lambd, to=self.dtype)
-    return rt.conform(jnp.where(jnp.abs(self) <= lambd, 0, self), result)
-
-
-def pad_hardshrink(result: Any, self: rt.Tensor, lambd: rt.Scalar) -> Any:
-    self = rules.pointwise(self, result=result)
-    return [self, lambd]
-
-
-def onnx_hardshrink(op: Any, result: Any, self: rt.Tensor, lambd: rt.Scalar) -> Any:
-    return op.Where(op.LessOrEqual(op.Abs(self), lambd), 0, self)
-
-
-OPS.append(
-    rt.Op(
-        "aten::hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor",
-        infer=infer_hardshrink,
-        lower=lower_hardshrink,
-        dynamic=pad_hardshrink,
-        is_pointwise=True,
-        onnx=onnx_hardshrink,
-        variants=["out"],
-    )
-)
-
-
 # --- aten::hardshrink_backward [da19d8e0b5]
 def infer_hardshrink_backward(grad_out: rt.Tensor, self: rt.Tensor, lambd: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_out, self), rules.float_only(grad_out, self))
