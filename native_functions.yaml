@@ -576,7 +576,7 @@ ops:
 
   - func: elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor
     family: activation
-    lower: jnp.where(self > 0, self * scale, alpha * scale * jnp.expm1(self * input_scale))
+    lower: jnp.where(self > 0, self * scale, alpha * scale * exp_minus_one(self * input_scale))
     backward:
       self: elu_backward(grad, alpha, scale, input_scale, False, self)
     onnx: Elu(self, alpha=alpha) if scale == input_scale == 1 else Mul(Where(Greater(self, 0), self, Elu(Mul(self, input_scale), alpha=alpha)), scale) if input_scale > 0 else None
@@ -609,7 +609,7 @@ ops:
     let:
       buffer: jnp.exp(-jnp.abs(self))
     shape: (self.shape, self.shape)
-    lower: (jnp.minimum(self, 0) - jnp.log1p(buffer), buffer)
+    lower: (jnp.minimum(self, 0) - log_one_plus_fraction(buffer), buffer)
     backward:
       self: log_sigmoid_backward(grad[0], self, result[1])
     onnx: (Neg(Softplus(Neg(self))), Exp(Neg(Abs(self))))
@@ -708,7 +708,7 @@ ops:
 
   - func: softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor
     family: activation
-    lower: jnp.where(self * beta > threshold, self, jnp.log1p(jnp.exp(self * beta)) / beta)
+    lower: jnp.where(self * beta > threshold, self, log_one_plus_exp(self * beta) / beta)
     backward:
       self: softplus_backward(grad, self, beta, threshold)
     variants: [out]
@@ -756,7 +756,7 @@ ops:
 
   - func: mish(Tensor self) -> Tensor
     family: activation
-    lower: self * jnp.tanh(jnp.log1p(jnp.exp(self)))
+    lower: self * jnp.tanh(log_one_plus_exp(self))
     backward:
       self: mish_backward(grad, self)
     onnx: Mish(self)
@@ -764,7 +764,7 @@ ops:
   - func: mish_backward(Tensor grad_output, Tensor self) -> Tensor
     family: activation_backward
     let:
-      gate: jnp.tanh(jnp.log1p(jnp.exp(self)))
+      gate: jnp.tanh(log_one_plus_exp(self))
     lower: grad_output * (gate + self * lax.logistic(self) * (1 - gate * gate))
 
   - func: gelu(Tensor self, *, str approximate='none') -> Tensor

@@ -66,7 +66,7 @@ def convert(array: Any, dtype: Any) -> Any:
         return array
     source, kind = category(array.dtype), category(target)
     if kind == BOOL:
-        return array != 0
+        return array != 0 if source != BOOL else jax.lax.convert_element_type(array, target)
     if source == COMPLEX and kind != COMPLEX:
         array = array.real
     if source >= FLOATING and kind == INTEGER and target.itemsize < 4:

@@ -18,6 +18,7 @@ from aten_xla._core.signature import is_tensor
 from aten_xla._core.sizes import Size, evaluate
 from aten_xla._core.symbols import Number, Symbol, scalar_type, symbols_of
 from aten_xla._core.tensors import Spec, bounds, data_of, with_shape
+from aten_xla.execution import layouts
 from aten_xla.execution.buckets import Exact, Range, Treatment
 from aten_xla.execution.graph import Graph, Variable, interpret
 from aten_xla.execution.transfers import inverse
@@ -141,6 +142,9 @@ class _Attempt:
 
         structs = [jax.ShapeDtypeStruct(*argument, sharding=sharding) for argument in arguments]
         plan.traced = jax.jit(aten_xla, out_shardings=sharding).trace(*structs)
+        if layouts.has_image_chain(plan.traced.jaxpr):
+            rewritten = layouts.with_channels_last(plan.traced.jaxpr)
+            plan.traced = jax.jit(rewritten, out_shardings=sharding).trace(*structs)
         return plan
 
     def _symbols(self, arrays: Mapping[str, Any]) -> dict[str, Any]:

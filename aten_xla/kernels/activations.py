@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import jax.numpy as jnp
 from jax import lax
@@ -16,6 +17,33 @@ _GELU_SCALE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
 def below_zero(tensor: Array) -> Array:
     """The tensor with 0 for positive elements, so that an unused branch cannot overflow."""
     return jnp.where(tensor > 0, 0, tensor)
+
+
+def _polynomial(variable: Array, coefficients: Sequence[float]) -> Array:
+    return reduce(lambda total, each: total * variable + each, reversed(coefficients))
+
+
+def log_one_plus_fraction(fraction: Array) -> Array:
+    """log1p on [0, 1]. XLA's covers the whole line with two formulas, at three times the cost."""
+    if fraction.dtype != jnp.float32:
+        return jnp.log1p(fraction)
+    # The series of 2 atanh(ratio). With ratio at most 1/3, seven terms reach float32's precision.
+    ratio = fraction / (2 + fraction)
+    return ratio * _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(7)])
+
+
+def log_one_plus_exp(tensor: Array) -> Array:
+    is_positive = tensor > 0
+    tail = log_one_plus_fraction(jnp.exp(jnp.where(is_positive, -tensor, tensor)))
+    return jnp.where(is_positive, tensor, 0) + tail
+
+
+def exp_minus_one(tensor: Array) -> Array:
+    """expm1, by its series near 0. XLA's takes a tanh besides the exp."""
+    if tensor.dtype != jnp.float32:
+        return jnp.expm1(tensor)
+    series = tensor * _polynomial(tensor, [1 / math.factorial(k) for k in range(1, 9)])
+    return jnp.where(jnp.abs(tensor) < 0.5, series, jnp.exp(tensor) - 1)
 
 
 def gelu_gate(tensor: Array, approximate: str) -> Array:

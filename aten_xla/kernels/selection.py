@@ -26,12 +26,12 @@ def count_true(tensor: Array) -> Array:
     """XLA's CPU backend sums floats many times faster than integers, and exactly up to 2**24."""
     if not tensor.ndim or not provably(operator.le, tensor.size, 2**24):
         return jnp.count_nonzero(tensor)
-    return convert(tensor != 0, jnp.float32).sum()
+    return convert(convert(tensor, bool), jnp.float32).sum()
 
 
 def padded_coordinates(tensor: Array, rows: Dim) -> Array:
     """A row of indices for each element that is not zero."""
-    flat, columns = _true_positions(tensor != 0, rows), []
+    flat, columns = _true_positions(convert(tensor, bool), rows), []
     for size in reversed(tensor.shape[1:]):
         divisor = convert(max_of(size, 1), jnp.int32)
         flat, columns = jax.lax.div(flat, divisor), [jax.lax.rem(flat, divisor), *columns]

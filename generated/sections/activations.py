@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::elu [ce5c4ac6b7]
+# --- aten::elu [bd89332b06]
 def infer_elu(
     self: rt.Tensor, alpha: rt.Scalar, scale: rt.Scalar, input_scale: rt.Scalar
 ) -> rt.Spec:
@@ -26,7 +26,10 @@ def lower_elu(
 ) -> rt.Array:
     self = rules.cast(self, to=rules.opmath(result.dtype))
     return rt.conform(
-        jnp.where(self > 0, self * scale, alpha * scale * jnp.expm1(self * input_scale)), result
+        jnp.where(
+            self > 0, self * scale, alpha * scale * kernels.exp_minus_one(self * input_scale)
+        ),
+        result,
     )
 
 
@@ -197,7 +200,7 @@ OPS.append(
 )
 
 
-# --- aten::log_sigmoid_forward [9f2a61a165]
+# --- aten::log_sigmoid_forward [a411b7cebe]
 def infer_log_sigmoid_forward(self: rt.Tensor) -> Any:
     return rt.specs((self.shape, self.shape), rules.float_only(self))
 
@@ -205,7 +208,9 @@ def infer_log_sigmoid_forward(self: rt.Tensor) -> Any:
 def lower_log_sigmoid_forward(result: Any, self: rt.Tensor) -> rt.Array:
     self = rules.cast(self, to=rules.opmath(result.dtype))
     buffer = jnp.exp(-jnp.abs(self))
-    return rt.conform((jnp.minimum(self, 0) - jnp.log1p(buffer), buffer), result)
+    return rt.conform(
+        (jnp.minimum(self, 0) - kernels.log_one_plus_fraction(buffer), buffer), result
+    )
 
 
 def pad_log_sigmoid_forward(result: Any, self: rt.Tensor) -> Any:
@@ -743,7 +748,7 @@ OPS.append(
 )
 
 
-# --- aten::softplus [5c253188a7]
+# --- aten::softplus [3a456d5d19]
 def infer_softplus(self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -753,7 +758,8 @@ def lower_softplus(
 ) -> rt.Array:
     self = rules.cast(self, to=rules.opmath(result.dtype))
     return rt.conform(
-        jnp.where(self * beta > threshold, self, jnp.log1p(jnp.exp(self * beta)) / beta), result
+        jnp.where(self * beta > threshold, self, kernels.log_one_plus_exp(self * beta) / beta),
+        result,
     )
 
 
@@ -1016,14 +1022,14 @@ OPS.append(
 )
 
 
-# --- aten::mish [0deccf0bd2]
+# --- aten::mish [58f3c98fc1]
 def infer_mish(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
 
 def lower_mish(result: rt.Spec, self: rt.Tensor) -> rt.Array:
     self = rules.cast(self, to=rules.opmath(result.dtype))
-    return rt.conform(self * jnp.tanh(jnp.log1p(jnp.exp(self))), result)
+    return rt.conform(self * jnp.tanh(kernels.log_one_plus_exp(self)), result)
 
 
 def pad_mish(result: Any, self: rt.Tensor) -> Any:
@@ -1053,14 +1059,14 @@ OPS.append(
 )
 
 
-# --- aten::mish_backward [8e13fef4f6]
+# --- aten::mish_backward [579dcfeeba]
 def infer_mish_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
 
 
 def lower_mish_backward(result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor) -> rt.Array:
     grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
-    gate = jnp.tanh(jnp.log1p(jnp.exp(self)))
+    gate = jnp.tanh(kernels.log_one_plus_exp(self))
     return rt.conform(grad_output * (gate + self * lax.logistic(self) * (1 - gate * gate)), result)
 
 
