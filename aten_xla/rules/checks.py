@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+from jax.dtypes import canonicalize_dtype
 
 from aten_xla._core import trace
 from aten_xla._core.dtypes import DType
@@ -100,7 +101,7 @@ def within_range(value: Any, least: int | None, most: int | None) -> None:
 
 def has_metadata(tensor: Tensor, size: Sequence[Dim] | None, dtype: DType | None) -> None:
     same_shape(tensor, size)
-    narrowed = dtype is not None and jnp.result_type(dtype) == jnp.result_type(tensor.dtype)
+    narrowed = dtype is not None and canonicalize_dtype(dtype) == canonicalize_dtype(tensor.dtype)
     trace.require(dtype is None or narrowed, f"expected {dtype}, got {tensor.dtype}")
 
 
