@@ -15,7 +15,9 @@ POSITIVE, NEGATIVE = torch.tensor([1.0, -0.5, 3.0]), torch.tensor([-1.0, 0.5, -3
 
 
 def branch(x):
-    return torch.cond(x.sum() > 0, lambda x: x.sin() * x.shape[0], lambda x: x - x.mean(), (x,))
+    return torch.cond(
+        x.sum() > 0, lambda x: x.sin() * x.shape[0], lambda x: x - x.mean() - 0.7, (x,)
+    )
 
 
 def nested(x):
@@ -129,3 +131,10 @@ def test_each_turn_and_each_branch_draws_its_own_numbers():
     torch.manual_seed(1)
     assert torch.equal(candidate(POSITIVE), first)
     assert jnp.unique(fn(params, POSITIVE, key=jax.random.key(0))).size == 15
+
+
+def test_an_op_that_exists_only_to_raise():
+    fn, params = aten_xla.to_jax(lambda x: torch.linalg.inv(x), (torch.eye(2),))
+    assert fn(params, 2 * torch.eye(2)).tolist() == [[0.5, 0], [0, 0.5]]
+    with pytest.raises(RuntimeError, match="singular"):
+        fn(params, torch.ones(2, 2))

@@ -20,7 +20,8 @@ def test_activations_give_the_expected_graphs(tmp_path):
     texts, report = graphs_of([*ACTIVATIONS.values()], tmp_path / "model.onnx")
     expected = {name: (GRAPHS / f"{name}.txt").read_text() for name in ACTIVATIONS}
     assert dict(zip(ACTIVATIONS, texts)) == expected
-    assert not report.from_torch
+    # torch always breaks softshrink up, and wraps two of its numbers.
+    assert set(report.from_torch) <= {"aten::scalar_tensor"}
     x = torch.tensor([-200.0, -20.0, 0.7, 20.0])
     results = load_onnx(tmp_path / "model.onnx")([x] * len(ACTIVATIONS))
     assert_close(results, [function(x) for function in ACTIVATIONS.values()])

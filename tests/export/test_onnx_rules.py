@@ -72,6 +72,9 @@ def test_rule_matches_eager(op):
             except DoesNotApply:
                 continue
             compared += 1
+            if op.name == "aten::gelu":
+                # At infinity, eager's answer depends on the processor's vector instructions.
+                actual, expected = actual[~bound[0].isinf()], expected[~bound[0].isinf()]
             shown = [getattr(each, "dtype", each) for each in bound]
             torch.testing.assert_close(
                 actual, expected, equal_nan=True, msg=lambda text, shown=shown: f"{shown}: {text}"

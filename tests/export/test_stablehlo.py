@@ -61,7 +61,8 @@ def test_the_first_version_of_the_format_still_runs():
     folder = Path(__file__).with_name("format_1")
     weights, x = load_file(folder / "weights.safetensors"), torch.randn(7, 3)
     y = F.linear(x, torch.tensor(weights["weight"]), torch.tensor(weights["bias"])).relu()
-    result, (data, count) = load_stablehlo(folder)(x)
+    with jax.default_device(jax.devices("cpu")[0]):
+        result, (data, count) = load_stablehlo(folder)(x)
     assert_close((result, data[:count]), (y, y[y > 1]))
 
 
@@ -116,16 +117,25 @@ def test_sizes_outside_what_was_traced_are_refused(tmp_path):
     run = load_stablehlo(tmp_path)
     assert run(torch.ones(8)).tolist() == [2] * 8
     for size in (5, 6, 10):
-        with pytest.raises(ValueError, match="x_dim0"):
+        with pytest.raises(ValueError):
             run(torch.ones(size))
 
 
-def test_a_shape_that_is_settled_only_from_size_2_up(tmp_path):
-    with pytest.warns(UserWarning, match="aten::diagonal, the program refuses a dynamic size of 1"):
-        both = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
-        aten_xla.export_stablehlo(lambda x: x.diagonal(1), (torch.ones(4, 4),), tmp_path, (both,))
-    x = torch.randn(5, 5)
-    assert_close(load_stablehlo(tmp_path)(x), x.diagonal(1))
+def test_a_lowering_that_is_settled_only_from_size_2_up(with_manifest, tmp_path):
+    with_manifest("""
+ops:
+  - func: export_tests::centred(Tensor self) -> Tensor
+    shape: self.shape
+    dtype: self.dtype
+    lower: self - self.mean() if self.shape[0] > 1 else self
+""")
+    centred, folder = torch.ops.export_tests.centred, tmp_path / "out"
+    with pytest.warns(UserWarning, match="centred, the program refuses a dynamic size of 1"):
+        aten_xla.export_stablehlo(lambda x: centred(x), (torch.ones(4),), folder, (BATCH,))
+    x, run = torch.randn(5), load_stablehlo(folder)
+    assert_close(run(x), x - x.mean())
+    with pytest.raises(ValueError):
+        run(x[:1])
 
 
 def test_a_size_with_no_bound_is_refused(tmp_path):

@@ -178,7 +178,9 @@ class JaxFunction:
             key=root_key, checks=[] if raises else None, differentiable=not raises
         )
         operands = {path: _operand(each, lowered.inputs[path]) for path, each in inputs.items()}
-        outcome = lowered.run(weights, operands, context)
+        # On a GPU or TPU, JAX's own default rounds float32 operands where torch's does not.
+        with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):
+            outcome = lowered.run(weights, operands, context)
         outputs = [*map(_result, outcome.outputs)]
         checks, nodes = context.checks or [], lowered.subgraph.graph.nodes
         errors = tuple(

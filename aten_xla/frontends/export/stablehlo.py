@@ -40,7 +40,7 @@ def export_stablehlo(
     dynamic_shapes: Any = None,
     *,
     kwargs: Mapping[str, Any] | None = None,
-    platforms: Sequence[str] = ("cpu",),
+    platforms: Sequence[str] | None = None,
 ) -> jax.export.Exported:
     """Write ``program.mlir``, ``program.jaxexport`` and ``weights.safetensors``.
 
@@ -71,7 +71,9 @@ def export_stablehlo(
     return exported
 
 
-def _checked(platforms: Sequence[str]) -> tuple[str, ...]:
+def _checked(platforms: Sequence[str] | None) -> tuple[str, ...]:
+    if platforms is None:
+        platforms = ["cpu", {"gpu": "cuda", "tpu": "tpu"}.get(jax.default_backend(), "cpu")]
     names = tuple(dict.fromkeys([platforms] if isinstance(platforms, str) else platforms))
     if not names or not set(names) <= set(_PLATFORMS):
         raise ValueError(f"`platforms` must name some of {_PLATFORMS}, got {platforms!r}")
