@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,10 +14,16 @@ from aten_xla._core import trace
 from aten_xla._core.dtypes import convert
 from aten_xla._core.symbols import value_of
 from aten_xla._core.tensors import Array, Tensor, bounds, data_of, fit, positions
+from aten_xla.kernels.threefry import unit_interval
 from aten_xla.kernels.true_extent import Extent, arrays_in
 from aten_xla.rules.dtypes import opmath
-from aten_xla.rules.layers import multiplying_dtype
+from aten_xla.rules.layers import follows_cuda, multiplying_dtype
 from aten_xla.rules.padding import aligned, exact_along, masked
+
+# Scores beyond this many are made a block of queries at a time: on a CPU to stay in the cache,
+# and on a GPU to fit in memory.
+_CPU_SCORES, _GPU_SCORES = 2**20, 2**28
+_FEWEST_ROWS = 128
 
 
 class _Attention:
@@ -24,12 +32,25 @@ class _Attention:
     Heads that share their keys are stacked along the queries, so that no key is repeated.
     """
 
-    def __init__(self, query: Tensor, key: Tensor, scale: Any) -> None:
+    def __init__(
+        self,
+        query: Tensor,
+        key: Tensor,
+        mask: Tensor | None,
+        causal: str | None,
+        scale: Any,
+        dropout: tuple[Any, Array] | None,
+    ) -> None:
         self.shape = (*query.shape[:3], key.shape[2])
-        self.dtype = opmath(query)
-        self._operands = multiplying_dtype(query)
+        self.dtype, self._operands = opmath(query), multiplying_dtype(query)
         self._key_heads = exact_along(key, along=1).shape[1]
+        self._causal = causal
+        self._dropout = None if dropout is None or dropout[0] == 0 else dropout
         self.query, self.key = self.operands(exact_along(query, along=1), key)
+        self.mask = None
+        if mask is not None:
+            data = data_of(aligned(mask, to=self.shape))
+            self.mask = lax.expand_dims(data, range(4 - data.ndim))
         depth = convert(value_of(query.shape[3]), self.dtype)
         self.scale = 1 / jnp.sqrt(depth) if scale is None else arrays_in(self.dtype, scale)[0]
 
@@ -50,27 +71,63 @@ class _Attention:
         return product.reshape(*rows.shape[:3], product.shape[3])
 
     def per_key(self, weights: Array, rows: Array) -> Array:
-        return self._product(self._stacked(weights), self._stacked(rows), (2, 2))
+        # In this order XLA transposes the small operand rather than the weights.
+        return self._product(self._stacked(rows), self._stacked(weights), (2, 2)).swapaxes(2, 3)
 
-    def scores(self, mask: Tensor | None, causal: str | None) -> Array:
-        scores = self.per_query(self.query, self.key, 3) * self.scale
+    def scores(self, place: Array, query: Array, mask: Array | None) -> Array:
+        """For the queries at the positions ``place``."""
+        scores = self.per_query(query, self.key, 3) * self.scale
         if mask is not None:
-            scores += convert(data_of(aligned(mask, to=self.shape)), self.dtype)
-        if causal:
-            lead = value_of(self.shape[3] - self.shape[2]) if causal == "last" else 0
-            seen = positions(scores.shape, 3) <= positions(scores.shape, 2) + lead
-            scores = jnp.where(seen, scores, -jnp.inf)
+            scores += convert(mask, self.dtype)
+        if self._causal:
+            lead = value_of(self.shape[3] - self.shape[2]) if self._causal == "last" else 0
+            scores = jnp.where(positions(scores.shape, 3) <= place + lead, scores, -jnp.inf)
         return Extent(self.shape, [3]).fill(scores, -jnp.inf)
 
-    def dropped(self, weights: Array, dropout: tuple[Any, Array] | None) -> Array:
-        if dropout is None or dropout[0] == 0:
+    def dropped(self, weights: Array) -> Array:
+        if self._dropout is None:
             return weights
         # The two passes draw alike only if their shapes are alike, whatever their buckets.
-        shape = [int(size) for size in self.shape]
-        chance, seed = dropout
+        shape = tuple(int(size) for size in self.shape)
+        chance, seed = self._dropout
         key = jax.random.key(convert(data_of(seed).ravel()[0], jnp.uint32))
         (keep,) = arrays_in(self.dtype, 1 - chance)
-        return jnp.where(jax.random.bernoulli(key, keep, shape), weights / keep, 0)
+        return jnp.where(unit_interval(key, shape, jnp.dtype("float32")) < keep, weights / keep, 0)
+
+    def _block_count(self) -> int:
+        shape, limit = bounds(self.shape), _GPU_SCORES if follows_cuda() else _CPU_SCORES
+        if self._dropout is not None or not all(isinstance(size, int) for size in shape):
+            return 1
+        return min(math.prod(shape) // limit, shape[2] // _FEWEST_ROWS)
+
+    def in_blocks(self, step: Callable[..., Any], *rows: Array) -> tuple[Any, Any]:
+        """``step(place, query, mask, *rows)`` gives results to sum, and results for each query."""
+        length, count = self.query.shape[2], self._block_count()
+        operands = (positions(self.query.shape, 2), self.query, self.mask, *rows)
+        if count < 2:
+            return step(*operands)
+        size = -(-length // count)
+        # Filling up repeats the last query, at a position that no true query has.
+        spare = [(0, 0), (0, 0), (0, count * size - length), (0, 0)]
+        grown = jax.tree.map(lambda x: jnp.pad(x, spare, "edge") if x.shape[2] > 1 else x, operands)
+        grown = (positions(grown[1].shape, 2), *grown[1:])
+
+        def block(start: Any) -> Any:
+            def cut(x: Array) -> Array:
+                return lax.dynamic_slice_in_dim(x, start, size, 2) if x.shape[2] > 1 else x
+
+            return step(*jax.tree.map(cut, grown))
+
+        def advance(totals: Any, start: Array) -> Any:
+            sums, each = block(start)
+            return jax.tree.map(jnp.add, totals, sums), each
+
+        def joined(x: Array) -> Array:
+            return jnp.moveaxis(x, 0, 2).reshape(*x.shape[1:3], count * size, -1)[:, :, :length]
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(block, 0)[0])
+        totals, each = lax.scan(advance, zeros, jnp.arange(count) * size)
+        return totals, jax.tree.map(joined, each)
 
 
 def attended(
@@ -86,15 +143,21 @@ def attended(
 
     ``causal`` says whether the "first" or the "last" query and key line up.
     """
-    attention = _Attention(query, key, scale)
-    scores = attention.scores(mask, causal)
-    peak = lax.stop_gradient(jnp.max(scores, 3, keepdims=True, initial=-jnp.inf))
-    peak = jnp.where(peak == -jnp.inf, 0, peak)
-    weights = jnp.exp(scores - peak)
-    total = jnp.sum(weights, 3, keepdims=True)
-    total = jnp.where(total == 0, 1, total)
-    mixed = attention.per_query(attention.dropped(weights, dropout), *attention.operands(value), 2)
-    return mixed / total, (peak + jnp.log(total))[..., 0]
+    attention = _Attention(query, key, mask, causal, scale, dropout)
+    (value,) = attention.operands(value)
+
+    def step(*block: Array) -> tuple[Any, Any]:
+        scores = attention.scores(*block)
+        peak = lax.stop_gradient(jnp.max(scores, 3, keepdims=True, initial=-jnp.inf))
+        peak = jnp.where(peak == -jnp.inf, 0, peak)
+        weights = jnp.exp(scores - peak)
+        total = jnp.sum(weights, 3, keepdims=True)
+        total = jnp.where(total == 0, 1, total)
+        mixed = attention.per_query(attention.dropped(weights), value, 2)
+        return (), (mixed / total, peak + jnp.log(total))
+
+    output, log_total = attention.in_blocks(step)[1]
+    return output, log_total[..., 0]
 
 
 def attention_gradients(
@@ -109,21 +172,25 @@ def attention_gradients(
     dropout: tuple[Any, Array] | None = None,
 ) -> tuple[Array, Array, Array, Array | None]:
     """For the query, key, value and mask, given the ``saved`` output and log-sum-exp."""
-    attention = _Attention(query, key, scale)
+    attention = _Attention(query, key, mask, causal, scale, dropout)
     grad, value, output = attention.operands(grad, value, saved[0])
     # CUDA's kernels round the length up, or add an axis.
     log_total = data_of(saved[1])
-    log_total = fit(log_total.reshape(log_total.shape[:3]), bounds(query.shape[:3]))
-    weights = jnp.exp(attention.scores(mask, causal) - log_total[..., None])
-    weights = Extent(attention.shape, (2, 3)).fill(weights)
+    log_total = fit(log_total.reshape(log_total.shape[:3]), bounds(query.shape[:3]))[..., None]
     mean = jnp.sum(convert(grad, attention.dtype) * output, 3, keepdims=True)
-    to_scores = weights * (attention.dropped(attention.per_query(grad, value, 3), dropout) - mean)
-    return (
-        attention.per_query(to_scores, attention.key, 2) * attention.scale,
-        attention.per_key(to_scores, attention.query) * attention.scale,
-        attention.per_key(attention.dropped(weights, dropout), grad),
-        None if mask is None else _summed_to(to_scores, attention.shape, mask),
-    )
+
+    def step(
+        place: Array, rows: Array, bias: Array, grad: Array, log_total: Array, mean: Array
+    ) -> tuple[Any, Any]:
+        weights = jnp.exp(attention.scores(place, rows, bias) - log_total)
+        weights = jnp.where(place < value_of(query.shape[2]), weights, 0)
+        slopes = weights * (attention.dropped(attention.per_query(grad, value, 3)) - mean)
+        sums = attention.per_key(slopes, rows), attention.per_key(attention.dropped(weights), grad)
+        return sums, (attention.per_query(slopes, attention.key, 2), slopes)
+
+    (to_key, to_value), (to_query, to_scores) = attention.in_blocks(step, grad, log_total, mean)
+    to_mask = None if mask is None else _summed_to(to_scores, attention.shape, mask)
+    return to_query * attention.scale, to_key * attention.scale, to_value, to_mask
 
 
 def _summed_to(array: Array, shape: tuple[Any, ...], tensor: Tensor) -> Array:

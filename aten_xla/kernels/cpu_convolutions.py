@@ -156,14 +156,24 @@ def _weight_gradient(grad: Array, input: Array, weight: Array, window: Window) -
         found = jnp.einsum("pgo,ptgc->goct", grad.reshape(points, groups, -1), columns)
         return found.reshape(weight.shape)
     if groups == window.filters == x.shape[-1]:
-        sums = [jnp.sum(tap * grad, range(x.ndim - 1)) for tap in _taps(x, window)]
-    else:
-        rows = grad.reshape(points, groups, -1)
-        sums = [
-            jnp.einsum("pgo,pgc->goc", rows, tap.reshape(points, groups, -1))
-            for tap in _taps(x, window)
-        ]
+        return _depthwise_weight_gradient(grad, x, window).T.reshape(weight.shape)
+    rows = grad.reshape(points, groups, -1)
+    taps = (tap.reshape(points, groups, -1) for tap in _taps(x, window))
+    sums = [jnp.einsum("pgo,pgc->goc", rows, tap) for tap in taps]
     return jnp.stack(sums, -1).reshape(weight.shape)
+
+
+def _depthwise_weight_gradient(grad: Array, x: Array, window: Window) -> Array:
+    """A row of the image at a time, since XLA would store each product whole before summing it."""
+    x = _padded(x, [(pad, pad) for pad in window.padding])
+    one_row = replace(window, padding=(0,) * window.rank, shape=(1, *window.steps[1:]))
+
+    def add_row(row: Array, total: Array) -> Array:
+        band = lax.dynamic_slice_in_dim(x, row * window.stride[0], window.reach[0], 1)
+        return total + jnp.stack(_taps(band, one_row)) * lax.dynamic_slice_in_dim(grad, row, 1, 1)
+
+    zeros = jnp.zeros((math.prod(window.kernel), x.shape[0], 1, *grad.shape[2:]), x.dtype)
+    return lax.fori_loop(0, grad.shape[1], add_row, zeros).sum(range(1, x.ndim))
 
 
 def _gathered_columns(x: Array, window: Window) -> Array:

@@ -84,10 +84,13 @@ def group_norm_gradients(
     grad, grouped = _shaped(bounds(shape), grad, x)
     mean, rstd = _shaped((x.shape[0], groups, *[1] * (x.ndim - 1)), mean, rstd)
     unit = (grouped - mean) * rstd
-    weighted = _affine(grad, *_shaped(per_channel, weight, None))
-    to_input = _input_gradient(weighted, unit, rstd, Extent(shape, range(2, len(shape))))
-    others = Extent(shape, (0, *range(3, len(shape))))
-    return to_input.reshape(x.shape), others.sum(grad * unit).ravel(), others.sum(grad).ravel()
+    # Sums over each channel's image serve all three gradients.
+    image, batch = Extent(shape, range(3, len(shape))), Extent(shape, [0])
+    sums = image.sum(grad * unit), image.sum(grad)
+    weight, count = *_shaped(per_channel, weight), Extent(shape[2:]).count(x.dtype)
+    slope, shift = (_affine(each, weight, None).sum(2, keepdims=True) / count for each in sums)
+    to_input = (_affine(grad, weight, None) - shift - unit * slope) * rstd
+    return to_input.reshape(x.shape), *(batch.sum(each).ravel() for each in sums)
 
 
 def _per_channel(input: Tensor, *tensors: Tensor | None) -> list[Array]:

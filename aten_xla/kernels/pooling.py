@@ -94,7 +94,11 @@ def adaptive_maxima(x: Array, output_size: Shape) -> tuple[Array, Array]:
         first, last = step * size // steps, ((step + 1) * size - 1) // steps
         # A window shorter than the longest repeats its last element.
         taps.append(jnp.minimum(first + jnp.arange((size - 1) // steps + 2), last))
-    return _maxima_among(x, taps)
+    # As with windows, the maxima do not wait for the indices.
+    maxima = x
+    for axis, table in enumerate(taps, x.ndim - len(taps)):
+        maxima = jnp.take(maxima, table[0], axis, mode="clip").max(axis + 1)
+    return maxima, _maxima_among(x, taps)[1]
 
 
 def fractional_maxima(

@@ -14,6 +14,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from aten_xla._core.dtypes import DType, convert
 from aten_xla._core.sizes import Dim, Shape, identical
@@ -21,7 +22,7 @@ from aten_xla._core.tensors import Array
 from aten_xla.rules.dtypes import is_integral, opmath
 from aten_xla.rules.layers import follows_cuda
 
-# Up to this many taps are separate terms, which XLA fuses. More become one gather and a sum.
+# Up to this many taps are separate terms, which XLA fuses. More become a loop.
 _UNROLLED_TAPS = 8
 
 
@@ -44,19 +45,21 @@ class _Taps:
         return _Taps(table, weight, used)
 
     def apply(self, x: Array, axis: int) -> Array:
-        def term(columns: Any) -> Array:
-            source, weight, used = (each[:, columns] for each in vars(self).values())
-            shape = (*source.shape, *[1] * (x.ndim - axis - 1))
-            value = x.at[(slice(None),) * axis + (source.astype(np.int32),)].get(
+        has_weights, has_gaps = (self.weight[self.used] != 1).any(), not self.used.all()
+        shape = (-1, *[1] * (x.ndim - axis - 1))
+
+        def term(source: Array, weight: Array, used: Array) -> Array:
+            value = x.at[(slice(None),) * axis + (source,)].get(
                 mode="promise_in_bounds", wrap_negative_indices=False
             )
-            if (weight[used] != 1).any():
-                value = value * weight.astype(x.dtype).reshape(shape)
-            return value if used.all() else jnp.where(used.reshape(shape), value, 0)
+            value = value * weight.reshape(shape) if has_weights else value
+            return jnp.where(used.reshape(shape), value, 0) if has_gaps else value
 
-        if (count := self.source.shape[1]) > _UNROLLED_TAPS:
-            return jnp.sum(term(slice(None)), axis + 1, dtype=x.dtype)
-        return reduce(jnp.add, map(term, range(count)))
+        columns = (self.source.T.astype(np.int32), self.weight.T.astype(x.dtype), self.used.T)
+        if len(columns[0]) <= _UNROLLED_TAPS:
+            return reduce(jnp.add, map(term, *columns))
+        first, rest = term(*(each[0] for each in columns)), [each[1:] for each in columns]
+        return lax.scan(lambda total, tap: (total + term(*tap), None), first, rest)[0]
 
 
 def _all_used(source: np.ndarray, weight: Any, size: int) -> _Taps:
@@ -167,7 +170,9 @@ def resampled(x: Array, mode: str, output: Shape, scales: Sequence[Any], corners
     in_bytes = blends and is_integral(x)
     tables = _axis_taps(mode, x.shape, output, scales, corners, x.dtype, forward=True)
     x = convert(x, opmath(x)) if blends else x
-    for axis, taps in tables.items():
+    # The last axis is the slowest to read across, so it goes where the image is smallest.
+    shrinks = not in_bytes and math.prod(output) < math.prod(x.shape[2:])
+    for axis, taps in reversed(tables.items()) if shrinks else tables.items():
         x = _in_fixed_point(x, taps, x.ndim + axis) if in_bytes else taps.apply(x, x.ndim + axis)
     return x
 

@@ -13,7 +13,6 @@ from aten_xla.rules.dtypes import identical_dtype, supported
 from aten_xla.rules.shapes import (
     at_least,
     is_size,
-    larger,
     rank,
     require,
     same_shape,
@@ -50,10 +49,11 @@ class Window:
     def edges(self, image: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
         """Padding for each side of an image, with which the last window fits too."""
         axes = zip(image[-self.rank :], self.steps, self.stride, self.reach, self.padding)
-        return [
-            (pad, larger((steps - 1) * stride + reach - size - pad, pad))
-            for size, steps, stride, reach, pad in axes
+        needed = [
+            (pad, (n - 1) * stride + reach - size - pad) for size, n, stride, reach, pad in axes
         ]
+        # A symbolic edge stays exact, so that JAX works out the very size that was declared.
+        return [(pad, max(end, pad) if isinstance(end, int) else end) for pad, end in needed]
 
 
 def _per_axis(values: Sequence[Dim], count: int, name: str, least: int) -> Shape:
