@@ -21,11 +21,14 @@ PADDABLE = [op for op in OPS if op.dynamic or op.compose]
 
 @pytest.fixture(scope="module")
 def recorder():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     recorded = harvest.record_everything(samples=8)
     # Otherwise each collection walks all of op_db and its samples.
     gc.freeze()
     yield recorded
     gc.unfreeze()
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +76,6 @@ def test_padding_never_reaches_a_result(op, recorder):
         if exercised:
             return
     if not tried:
-        pytest.skip("no call of this op was found that eager runs on the CPU")
+        pytest.skip(f"no call of {op.name} was found that eager runs on the CPU")
     # A composite may rightly need exact sizes, since one of its parts may.
     assert op.dynamic is None, "the dynamic rule asked for exact sizes in every sample"

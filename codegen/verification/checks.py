@@ -16,7 +16,7 @@ from codegen.verification.calls import Call, show, widened
 from codegen.verification.comparison import Mismatch, difference, loosest
 from codegen.verification.judgements import declared_difference, judge_rejection, judge_zero, raised
 from codegen.verification.outcomes import Failure, Settings, Verdict
-from codegen.verification.quirks import quirk_of
+from codegen.verification.quirks import quirks_of
 from codegen.verification.reach import Index
 from codegen.verification.runs import Run, execute
 from codegen.verification.samples import Sample, Sampler, has_eager, has_tag, is_pointwise
@@ -42,12 +42,10 @@ class Verification:
         if has_eager(self.op) and self.op.torch_op is None:
             verdict.unchecked["op"] = "the installed torch has no such op"
             return verdict
-        if (quirk := quirk_of(self.op.packet)).reason:
-            verdict.note(quirk.reason)
         for dtype in self.settings.dtypes:
             is_first = dtype == self.settings.dtypes[0]
             samples = self.sampler.choose(dtype, self.settings.samples_for(dtype), is_first)
-            planned += self._plan([s for s in samples if not quirk.excludes(s.call)], is_first)
+            planned += self._plan(list(filter(self._is_comparable, samples)), is_first)
         planned = [each for each in planned if each[0].split()[0] in self.settings.checks]
         execute([run for _, _, run, _ in planned])
         for check, sample, run, judge in planned:
@@ -60,6 +58,12 @@ class Verification:
             self._check_onnx([each for each in self._exact if each not in self._failed])
         self._note_gaps()
         return verdict
+
+    def _is_comparable(self, sample: Sample) -> bool:
+        quirks = quirks_of(sample.call)
+        for quirk in quirks:
+            self.verdict.note(quirk.reason)
+        return all(quirk.gradient_of for quirk in quirks)
 
     def _plan(
         self, samples: list[Sample], thorough: bool

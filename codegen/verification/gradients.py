@@ -12,7 +12,7 @@ import torch
 from aten_xla._core.op import leaves, map_leaves
 from codegen.verification import invariants
 from codegen.verification.calls import Call, is_inexact, widened
-from codegen.verification.quirks import quirk_of
+from codegen.verification.quirks import quirks_of
 from codegen.verification.runs import Pullback, Run, execute
 from codegen.verification.samples import Sample, has_eager
 
@@ -62,7 +62,8 @@ def case(sample: Sample) -> Case | None:
     inputs = [place for place, tensor in enumerate(call.tensors) if is_inexact(tensor)]
     if not all(call.tensors[place].isfinite().all() for place in inputs):
         return None
-    inputs = [each for each in inputs if names[each] != quirk_of(call.op.packet).gradient_of]
+    untrusted = {quirk.gradient_of for quirk in quirks_of(call)}
+    inputs = [place for place in inputs if names[place] not in untrusted]
     # torch's internal backward kernels divide by the sizes of what they are given.
     if call.is_guess and not all(tensor.numel() for tensor in call.tensors):
         return None

@@ -20,14 +20,17 @@ class Stretch:
     bound: int
 
 
-def stretch(size: int, place: str, shared: bool, exact: Collection[str]) -> Stretch | None:
+def stretch(
+    size: int, place: str, shared: bool, by_axis: bool, exact: Collection[str]
+) -> Stretch | None:
     """The symbol for a size at some place in a call, or None to leave it plain.
 
     With ``shared``, equal sizes are one symbol and 0 and 1 stay plain, as under Dynamo. Without,
-    each has a symbol and a bound of its own, as sizes that come from data do.
+    each has a symbol and a bound of its own, as sizes that come from data do. ``by_axis``
+    shares a symbol only along one axis, which is the last word of ``place``.
     """
     if shared:
-        found = Stretch(f"n{size}", size, 2, size + 2)
+        found = Stretch(f"n{size}" + by_axis * f"_{place.rpartition('_')[2]}", size, 2, size + 2)
     else:
         found = Stretch(place, size, 0, size + 1 + sum(place.encode()) % 3)
     return None if size < found.low or found.name in exact else found

@@ -10,31 +10,38 @@ from codegen.verification.calls import Call
 
 @dataclass(frozen=True)
 class Quirk:
+    ops: tuple[str, ...]
     reason: str
-    # The calls that are not compared at all.
-    excludes: Callable[[Call], bool] = lambda call: False
-    # The argument whose gradient is not compared.
+    applies: Callable[[Call], bool] = lambda call: True
+    # The argument whose gradient is not compared. With None, the whole call is left out.
     gradient_of: str | None = None
 
 
-_WELFORD = Quirk(
-    "inputs that hold inf are left out: eager's running mean makes NaN of them, unlike its `mean`",
-    excludes=lambda call: any(tensor.isinf().any() for tensor in call.tensors),
-)
-_BY_PACKET = {
-    "aten::var_mean": _WELFORD,
-    "aten::std_mean": _WELFORD,
-    "aten::as_strided_scatter": Quirk(
+_QUIRKS = (
+    Quirk(
+        ("var_mean", "std_mean"),
+        "inputs that hold inf are left out: eager's running mean makes NaN of them",
+        lambda call: any(tensor.isinf().any() for tensor in call.tensors),
+    ),
+    Quirk(
+        ("var", "std", "var_mean", "std_mean"),
+        "the gradient for dim=[] is left out: eager's fails `gradcheck`",
+        lambda call: call.named.get("dim") in ([], ()),
+        gradient_of="self",
+    ),
+    Quirk(
+        ("as_strided_scatter",),
         "the gradient of `self` is left out: eager gives one to the elements that are overwritten",
         gradient_of="self",
     ),
-    "aten::_assert_tensor_metadata": Quirk(
+    Quirk(
+        ("_assert_tensor_metadata",),
         "calls that assert strides are left out: an XLA array has none",
-        excludes=lambda call: call.named["stride"] is not None,
+        lambda call: call.named["stride"] is not None,
     ),
-}
-_NONE = Quirk("")
+)
 
 
-def quirk_of(packet: str) -> Quirk:
-    return _BY_PACKET.get(packet, _NONE)
+def quirks_of(call: Call) -> list[Quirk]:
+    name = call.op.packet.removeprefix("aten::")
+    return [quirk for quirk in _QUIRKS if name in quirk.ops and quirk.applies(call)]

@@ -58,12 +58,17 @@ class Run:
 
     def __post_init__(self) -> None:
         self._exact: set[str] = set()
+        self._by_axis = False
         self._measured: dict[str, Any] = {}
 
     def prepare(self) -> bool:
         """Trace the run, reading sizes on request as the executor does. False if that is all."""
         while True:
             self._lay_out()
+            if self.shares_symbols and self._exact and not self.stretches and not self._by_axis:
+                # In a cube, the batch size was lost along with a size that must be exact.
+                self._by_axis = True
+                continue
             if self.shares_symbols is not None and not self.stretches:
                 return False
             try:
@@ -96,7 +101,11 @@ class Run:
 
         def size(value: int, place: str) -> Any:
             shared = self.shares_symbols
-            found = None if shared is None else padding.stretch(value, place, shared, self._exact)
+            found = (
+                None
+                if shared is None
+                else padding.stretch(value, place, shared, self._by_axis, self._exact)
+            )
             if found is not None:
                 self.stretches[found.name] = found
                 self.inputs["scalars"][found.name] = np.int64(value)
@@ -106,7 +115,7 @@ class Run:
             if isinstance(value, list | tuple):
                 return [lift(item, kind, f"{place}_{n}") for n, item in enumerate(value)]
             if isinstance(value, torch.Tensor):
-                shape = [size(each, f"{place}_d{axis}") for axis, each in enumerate(value.shape)]
+                shape = [size(each, f"{place}_{axis}") for axis, each in enumerate(value.shape)]
                 array, bounds = to_numpy(value), [getattr(n, "bound", n) for n in shape]
                 is_exact = tuple(bounds) == array.shape
                 self.inputs["tensors"].append(
