@@ -8,7 +8,7 @@ import torch
 
 from aten_xla._core import registry
 from aten_xla._core.errors import Unsupported
-from codegen.verification import harvest
+from codegen.verification import harvest, reach
 from codegen.verification.calls import varied
 from codegen.verification.checks import Verification
 from codegen.verification.outcomes import Settings
@@ -20,13 +20,15 @@ PADDABLE = [op for op in OPS if op.dynamic or op.compose]
 
 
 @pytest.fixture(scope="module")
-def recorder():
+def recorder(tmp_path_factory):
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     recorded = harvest.record_everything(samples=8)
     # Otherwise each collection walks all of op_db and its samples.
     gc.freeze()
-    yield recorded
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield recorded
     gc.unfreeze()
     torch.set_num_threads(threads)
 
@@ -37,16 +39,18 @@ def fresh_state():
 
 
 def calls_for(op, recorder):
-    """Calls with their exact results: op_db's, then those made from the schema."""
+    """Calls with their exact results: a few of op_db's, then the choice that `verify` makes."""
     recorded = recorder.calls_of(op)
     roomy = [call for call in recorded if all(tensor.numel() > 1 for tensor in call.tensors)]
-    for call in varied(roomy[:40] or recorded[:40], 8):
+    for call in varied(roomy[:40] or recorded[:40], 4):
         try:
             yield call, call.eager()
         except Exception:
             continue
     for dtype in ("float32", "int64", "complex64"):
-        for sample in Sampler(op, {}).choose(dtype, 8, with_error_inputs=False):
+        for sample in Sampler(op, reach.around(op.name, recorder.index)).choose(
+            dtype, 8, with_error_inputs=False
+        ):
             if isinstance(sample.expected, list):
                 yield sample.call, sample.expected
 

@@ -32,6 +32,9 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.wanted = wanted
         self.calls: dict[str, dict[str, Any]] = defaultdict(dict)
+        # The entry that is running, and how often each has called each overload.
+        self.entry = ""
+        self.index: reach.Index = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -41,6 +44,8 @@ class Recorder(TorchDispatchMode):
         kwargs, name = kwargs or {}, func.name()
         if self.wanted in (None, name) and all(map(_is_plain, leaves([args, [*kwargs.values()]]))):
             key = outline_of([args, list(kwargs.items())])
+            callers = self.index.setdefault(name, {})
+            callers[self.entry] = callers.get(self.entry, 0) + 1
             if key not in self.calls[name]:
                 self.calls[name][key] = map_tensors(_copied, [args, list(kwargs.items())])
         return func(*args, **kwargs)
@@ -66,6 +71,7 @@ def _copied(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _exercise(entry: Any, dtype: torch.dtype, limit: int, recorder: Recorder) -> None:
+    recorder.entry = entry.full_name
     differentiate = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
     differentiate &= dtype.is_floating_point or dtype.is_complex
     samples: list[Any] = []
