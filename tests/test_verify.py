@@ -159,9 +159,9 @@ def test_op_db_supplies_backward_ops_and_is_then_remembered(monkeypatch):
 
 
 def test_a_memory_format_survives_the_cache():
-    op, callers = registry.find("aten::clone"), {"contiguous": 1}
+    op, callers = registry.find("aten::_to_copy"), {"double": 1}
     first, again = (harvest.harvested(op, callers, torch.float32) for _ in range(2))
-    assert "torch.contiguous_format" in str(list(map(str, again)))
+    assert "memory_format=torch." in str(list(map(str, again)))
     assert list(map(str, first)) == list(map(str, again))
 
 
