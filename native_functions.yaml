@@ -525,6 +525,15 @@ families:
       axes: transformed_axes(self, dim, normalization)
     dynamic: exact_along(self, along=axes)
     variants: [out]
+    tolerance:
+      float32:
+        rtol: 1e-5
+        atol: 1e-4
+        reason: A transform's rounding follows its largest result, and each library orders it otherwise.
+      complex64:
+        rtol: 1e-5
+        atol: 1e-4
+        reason: A transform's rounding follows its largest result, and each library orders it otherwise.
 
   # An elementwise function of reals, for which XLA's float32 formulas are too coarse.
   special_function:
@@ -2666,6 +2675,8 @@ ops:
     lower:
       default: convolution_gradients(grad_output, input, weight, window)
       cpu: convolution_gradients_on_cpu(grad_output, input, weight, window)
+    tolerance:
+      float32: {rtol: 1.0e-5, atol: 1.0e-4, reason: Each gradient sums over every position in another order than torch's.}
 
   - func: _convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32) -> Tensor
     composite: convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
@@ -3178,6 +3189,8 @@ ops:
       attn_mask is None or attn_mask.ndim in (2, 4): the mask must be 2-D or 4-D
     shape: ((*rows, same_size(query.shape[3], value.shape[3], "head sizes")), rows)
     dtype: (same_float(query, key, value), opmath(query))
+    tolerance:
+      float32: {rtol: 1.0e-5, atol: 1.0e-4, reason: The exponential magnifies a score's last bit.}
 
   - func: _scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)
     family: size_aware
@@ -3189,6 +3202,8 @@ ops:
       - each_shaped(key.shape, value)
     shape: (query.shape, key.shape, value.shape)
     dtype: same_float(grad_out, query, key, value)
+    tolerance:
+      float32: {rtol: 1.0e-5, atol: 1.0e-4, reason: The exponential magnifies a score's last bit.}
 
   - func: _scaled_dot_product_flash_attention(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)
     family: fused_attention
@@ -4222,10 +4237,14 @@ ops:
   - func: special_erfcx(Tensor self) -> Tensor
     family: full_precision_function
     lower: scaled_erfc(self)
+    backward:
+      self: grad * (2.0 * self * result - 2 / math.sqrt(pi))
 
   - func: special_ndtri(Tensor self) -> Tensor
     family: full_precision_function
     lower: special.ndtri(self)
+    backward:
+      self: grad * math.sqrt(2 * pi) * jnp.exp(result * result / 2)
 
   - func: special_log_ndtr(Tensor self) -> Tensor
     family: full_precision_function
@@ -4235,6 +4254,8 @@ ops:
     family: special_function
     promote: cast(self, to=opmath(result.dtype))
     lower: jnp.exp(jnp.abs(self)) * lax.bessel_i0e(self)
+    backward:
+      self: grad * special_i1(self)
     variants: [inplace, out]
 
   - func: special_i0e(Tensor self) -> Tensor

@@ -4,10 +4,22 @@ from typing import Any
 
 import torch
 from jax._src.core import trace_state_clean
+from jaxlib import _jax, xla_client
+
+_to_capsule = getattr(_jax, "buffer_to_dlpack_managed_tensor", lambda array: array.__dlpack__())
 
 
 def inside_jax_trace() -> bool:
     return not trace_state_clean()
+
+
+def synchronous_cpu() -> Any:
+    """A CPU device that runs a program on the calling thread.
+
+    Every call waits for its result anyway, and JAX's own device adds two hand-overs between
+    threads. A client of our own leaves JAX's settings as they are.
+    """
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
 
 
 def is_zero_tensor(tensor: torch.Tensor) -> bool:
@@ -15,10 +27,9 @@ def is_zero_tensor(tensor: torch.Tensor) -> bool:
     return bool(tensor._is_zerotensor())
 
 
-def tensor_from(array: Any) -> torch.Tensor:
-    if array.device.platform != "cpu":
-        return torch.from_dlpack(array)
-    return torch._C._from_dlpack(array.__dlpack__())
+def tensor_from_host(array: Any) -> torch.Tensor:
+    """``torch.from_dlpack`` for a CPU array, at a fifth of the cost."""
+    return torch._C._from_dlpack(_to_capsule(array))
 
 
 def realign(tensor: torch.Tensor) -> None:

@@ -14,6 +14,9 @@ from aten_xla.execution.options import defaults
 
 # XLA would otherwise drop a rounding to half precision that the program asks for.
 _FAITHFUL = {"xla_allow_excess_precision": False}
+# The default order starts independent work early, which keeps more memory alive. Temporaries of
+# over 32 MB are mapped afresh on every call, and then page faults cost more than the overlap gains.
+_FRUGAL_ON_CPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # A program this small runs in microseconds however it is compiled, and compiles 3x sooner so.
 _TINY_ELEMENTS = 2**13
 _QUICK_ON_CPU = {
@@ -55,8 +58,8 @@ def _keep_executables_in(folder: str) -> None:
 
 def compile_traced(traced: Any, device: torch.device) -> Any:
     options: dict[str, Any] = dict(_FAITHFUL)
-    if device.type == "cpu" and _elements(traced.jaxpr) < _TINY_ELEMENTS:
-        options |= _QUICK_ON_CPU
+    if device.type == "cpu":
+        options |= _QUICK_ON_CPU if _elements(traced.jaxpr) < _TINY_ELEMENTS else _FRUGAL_ON_CPU
     lowered = traced.lower()
     _keep_executables_in(defaults().cache_dir)
     while True:

@@ -26,7 +26,6 @@ from aten_xla.execution.graph import Graph, Variable
 
 executables: Cache[_Executable] = Cache()
 _compile_lock = threading.RLock()
-_HIT = metrics.Tally(["cache_hits"])
 _NO_INTEGERS, _NO_FLOATS = np.zeros(1, np.int64), np.zeros(0, np.float64)
 
 
@@ -41,7 +40,7 @@ class Program:
     def __init__(
         self, graph: Graph, device: torch.device, settings: Mapping[str, Any] | None = None
     ) -> None:
-        self.graph, self.device = graph, device
+        self.graph, self.device, self.on_gpu = graph, device, device.type != "cpu"
         # Why this graph is new, where the front end can tell. The metrics show it.
         self.cause = f"a new graph of {len(graph.nodes)} nodes"
         self._settings = dict(settings or {})
@@ -58,15 +57,14 @@ class Program:
         return self._options[1]
 
     def __call__(self, args: Sequence[Any], seed: Callable[[], int] = draw_seed) -> list[Any]:
-        values = [*args, *self._spare]
-        symbols = {
-            name: args[number] if axis is None else args[number].shape[axis]
-            for name, (_, number, axis) in self._sources.items()
-        }
+        values, symbols = [*args, *self._spare], {}
+        for name, (_, number, axis) in self._sources.items():
+            symbols[name] = args[number] if axis is None else args[number].shape[axis]
         junction: _Junction | None = self._entry
         while junction is not None:
-            junction = junction.stage(values, symbols).run(values, symbols, seed)
-        return [values[number] for number in self.graph.outputs]
+            stage = junction.only or junction.stage(values, symbols)
+            junction = stage.run(values, symbols, seed)
+        return list(map(values.__getitem__, self.graph.outputs))
 
 
 def _symbol_sources(inputs: Sequence[Any]) -> dict[str, tuple[Variable, int, int | None]]:
@@ -98,12 +96,10 @@ class _Junction:
         last_use = program.graph.last_use
         self.templates = {n: each for n, each in templates.items() if last_use.get(n, -1) >= start}
         self._unknown = [number for number, each in self.templates.items() if each is None]
-        self._only = None if self._unknown else _Stage(program, start, self.templates, variables)
+        self.only = None if self._unknown else _Stage(program, start, self.templates, variables)
         self._stages: Cache[_Stage] = Cache()
 
     def stage(self, values: Sequence[Any], symbols: dict[str, Any]) -> _Stage:
-        if self._only is not None:
-            return self._only
         seen = {number: _observe(number, values[number], symbols) for number in self._unknown}
         key = tuple(
             (each, each.type) if isinstance(each, Variable) else each for each in seen.values()
@@ -153,14 +149,12 @@ class _Stage:
     def run(
         self, values: list[Any], symbols: dict[str, Any], seed: Callable[[], int]
     ) -> _Junction | None:
-        program = self.program
+        program, policy = self.program, self.policy
         while True:
-            treatments = self.policy.choose(symbols, program.options.bucketing)
-            key = (self, treatments, compiler.matmul_precision(program.device))
+            treatments = policy.choose(symbols, program.options.bucketing) if symbols else ()
+            key = (self, treatments, program.on_gpu and compiler.matmul_precision(program.device))
             if (executable := executables.get(key)) is not None:
-                if executable.compiled is not None:
-                    _HIT.add()
-                return executable.run(values, symbols, seed)
+                return executable.run(values, symbols, seed, executable.reused)
             try:
                 with _compile_lock:
                     executable = executables.get(key) or executables.put(
@@ -168,9 +162,9 @@ class _Stage:
                     )
             except tracer.Tighten as request:
                 for name in request.names:
-                    self.policy.tighten(name, request.to_exact)
+                    policy.tighten(name, request.to_exact)
             else:
-                return executable.run(values, symbols, seed)
+                return executable.run(values, symbols, seed, executable.fresh)
 
     def _build(self, chosen: Sequence[Treatment]) -> _Executable:
         program, began = self.program, time.perf_counter()
@@ -229,6 +223,7 @@ class _Executable:
             )
             for number, spec in plan.tensors_in.items()
         ]
+        self._receive = transfers.receiver(self.program.device)
         self._plain = list(plan.tensors_out)
         self._reshaped = [
             (number, spec, graph.orders.get(number))
@@ -238,7 +233,8 @@ class _Executable:
         nodes = graph.nodes[stage.start : ending.position]
         names = [f"xla::{node.name.split('::')[-1].split('.')[0]}" for node in nodes if node.name]
         names += ["executions"] * (compiled is not None) + ["size_reads"] * ending.measures
-        self._tally = metrics.Tally(names)
+        self.fresh = metrics.Tally(names)
+        self.reused = metrics.Tally(names + ["cache_hits"] * (compiled is not None))
         falls_back = ending.position < len(graph.nodes) and not ending.measures
         self._fallback = graph.nodes[ending.position] if falls_back else None
         resume = ending.position + falls_back
@@ -253,7 +249,11 @@ class _Executable:
         )
 
     def run(
-        self, values: list[Any], symbols: dict[str, Any], seed: Callable[[], int]
+        self,
+        values: list[Any],
+        symbols: dict[str, Any],
+        seed: Callable[[], int],
+        tally: metrics.Tally,
     ) -> _Junction | None:
         def lookup(symbol: Symbol) -> Any:
             return symbols[symbol.name]
@@ -270,7 +270,7 @@ class _Executable:
         for number, value in self.plan.host_out.items():
             is_variable = isinstance(value, Variable)
             values[number] = lookup(value.symbol) if is_variable else evaluate(value, lookup)
-        self._tally.add()
+        tally.add()
         if self._fallback is not None:
             refusal, strict = self.plan.ending.refusal, self.program.options.strict
             fallback.run(self._fallback, values, lookup, refusal, strict)
@@ -285,10 +285,9 @@ class _Executable:
             integers = np.array([drawn, *(symbols[name] for name in plan.integers)], np.int64)
         if plan.floats:
             floats = np.array([symbols[name] for name in plan.floats], np.float64)
-        on_gpu = self.program.device.type != "cpu"
         with jax.enable_x64(True):
             arrays = [send(values[number]) for number, send in self._senders]
-            if on_gpu:
+            if self.program.on_gpu:
                 # Weights are shared once, so XLA knows nothing of torch's later writes to them.
                 torch.cuda.current_stream(self.program.device).synchronize()
             results = self.compiled(integers, floats, *arrays)
@@ -297,9 +296,9 @@ class _Executable:
             if plan.checks and (failed := int(np.asarray(results[-1]))) >= 0:
                 raise self._error(plan.checks[failed])
             for number, array in zip(self._plain, results):
-                values[number] = transfers.receive(array)
-            for name, array in zip(plan.scalars_out, results[len(self._plain) :]):
-                symbols[name] = np.asarray(array).item()
+                values[number] = self._receive(array)
+            for index, name in enumerate(plan.scalars_out, len(self._plain)):
+                symbols[name] = np.asarray(results[index]).item()
 
     def _error(self, check: Any) -> Exception:
         node = self.program.graph.nodes[check.position]

@@ -23,7 +23,7 @@ _ALIGNMENT = 64
 @cache
 def xla_device(device: torch.device) -> Any:
     if device.type == "cpu":
-        return jax.local_devices(backend="cpu")[0]
+        return private.synchronous_cpu()
     if device.type == "cuda":
         try:
             return jax.local_devices(backend="cuda")[device.index or 0]
@@ -51,6 +51,8 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
 
 def _share(tensor: torch.Tensor) -> Any:
     """A JAX array over the memory of a contiguous tensor."""
+    if tensor.is_cpu:
+        return jax.device_put(_view_as_numpy(tensor), xla_device(tensor.device))
     return jax.dlpack.from_dlpack(tensor)
 
 
@@ -82,6 +84,16 @@ def sender(
             return whole
         return tensor.to(device).contiguous()
 
+    def view(tensor: torch.Tensor) -> Any:
+        if tensor.dtype is not torch.bfloat16 and not private.is_zero_tensor(tensor):
+            array = tensor.numpy(force=True)
+            array = array if order is None else array.transpose(order)
+            if array.flags.c_contiguous:
+                return array
+        return hand_over(arrange(tensor))
+
+    if device.type == "cpu" and not (padded or resident):
+        return view
     if padded or not resident:
         return lambda tensor: hand_over(arrange(tensor))
 
@@ -109,9 +121,9 @@ def sender(
     return send
 
 
-def receive(array: Any) -> torch.Tensor:
-    """A tensor that takes over an XLA result's memory, once the result is ready."""
-    return private.tensor_from(array)
+def receiver(device: torch.device) -> Callable[[Any], torch.Tensor]:
+    """The function that gives a tensor the memory of a finished XLA result."""
+    return private.tensor_from_host if device.type == "cpu" else torch.from_dlpack
 
 
 def trim(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:

@@ -92,7 +92,10 @@ class Translation:
 
     def _add_input(self, node: fx.Node, value: Any) -> None:
         number, template = len(self.graph.inputs), None
-        if isinstance(value, torch.Tensor) and is_readable(value):
+        # A token looks like a tensor here, but a call may pass None for it.
+        effects = torch.ops.higher_order.with_effects
+        is_token = any(user.target is effects and user.args[0] is node for user in node.users)
+        if isinstance(value, torch.Tensor) and is_readable(value) and not is_token:
             template = Spec(map(self.sizes.find, value.shape), as_dtype(value.dtype))
             self._note_order(number, value)
         elif isinstance(value, torch.SymInt):
@@ -153,6 +156,10 @@ class Translation:
         if isinstance(target, torch._ops.OpOverload):
             lowerable = all(map(is_readable, touched))
             return target.name(), registry.for_torch(target) if lowerable else None
+        if target is torch.ops.higher_order.with_effects:
+            # torch orders an op that can only raise with a token. Checks keep their own order.
+            op = registry.for_torch(node.args[1]) if all(map(is_readable, touched)) else None
+            return node.args[1].name(), op and (lambda token, _, *a, **k: (token, op(*a, **k)))
         if isinstance(target, torch._ops.HigherOrderOperator):
             from aten_xla.frontends import control_flow
 

@@ -12,7 +12,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::_scaled_dot_product_flash_attention_for_cpu [a8366de0b9]
+# --- aten::_scaled_dot_product_flash_attention_for_cpu [318fc7adda]
 def infer__scaled_dot_product_flash_attention_for_cpu(
     query: rt.Tensor,
     key: rt.Tensor,
@@ -66,11 +66,14 @@ OPS.append(
         infer=infer__scaled_dot_product_flash_attention_for_cpu,
         lower=lower__scaled_dot_product_flash_attention_for_cpu,
         dynamic=pad__scaled_dot_product_flash_attention_for_cpu,
+        tolerance={
+            "float32": rt.Tolerance(1e-05, 0.0001, "The exponential magnifies a score's last bit."),
+        },
     )
 )
 
 
-# --- aten::_scaled_dot_product_flash_attention_for_cpu_backward [a1244d1970]
+# --- aten::_scaled_dot_product_flash_attention_for_cpu_backward [32c06b1327]
 def infer__scaled_dot_product_flash_attention_for_cpu_backward(
     grad_out: rt.Tensor,
     query: rt.Tensor,
@@ -152,6 +155,9 @@ OPS.append(
         infer=infer__scaled_dot_product_flash_attention_for_cpu_backward,
         lower=lower__scaled_dot_product_flash_attention_for_cpu_backward,
         dynamic=pad__scaled_dot_product_flash_attention_for_cpu_backward,
+        tolerance={
+            "float32": rt.Tolerance(1e-05, 0.0001, "The exponential magnifies a score's last bit."),
+        },
     )
 )
 

@@ -80,7 +80,7 @@ OPS.append(
 )
 
 
-# --- aten::convolution_backward [ac7c020533]
+# --- aten::convolution_backward [edafda84e2]
 def infer_convolution_backward(
     grad_output: rt.Tensor,
     input: rt.Tensor,
@@ -170,6 +170,13 @@ OPS.append(
         lower=lower_convolution_backward,
         platforms=["default", "cpu"],
         dynamic=pad_convolution_backward,
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                0.0001,
+                "Each gradient sums over every position in another order than torch's.",
+            ),
+        },
     )
 )
 

@@ -11,7 +11,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::_fft_c2c [da64986d9a]
+# --- aten::_fft_c2c [e23fcb9887]
 def infer__fft_c2c(
     self: rt.Tensor, dim: tuple[rt.Dim, ...], normalization: int, forward: bool
 ) -> rt.Spec:
@@ -41,11 +41,23 @@ OPS.append(
         lower=lower__fft_c2c,
         dynamic=pad__fft_c2c,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                0.0001,
+                "A transform's rounding follows its largest result, and each library orders it otherwise.",
+            ),
+            "complex64": rt.Tolerance(
+                1e-05,
+                0.0001,
+                "A transform's rounding follows its largest result, and each library orders it otherwise.",
+            ),
+        },
     )
 )
 
 
-# --- aten::_fft_r2c [e2647c0146]
+# --- aten::_fft_r2c [0b0c3034f0]
 def infer__fft_r2c(
     self: rt.Tensor, dim: tuple[int, ...], normalization: int, onesided: bool
 ) -> rt.Spec:
@@ -79,11 +91,23 @@ OPS.append(
         lower=lower__fft_r2c,
         dynamic=pad__fft_r2c,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                0.0001,
+                "A transform's rounding follows its largest result, and each library orders it otherwise.",
+            ),
+            "complex64": rt.Tolerance(
+                1e-05,
+                0.0001,
+                "A transform's rounding follows its largest result, and each library orders it otherwise.",
+            ),
+        },
     )
 )
 
 
-# --- aten::_fft_c2r [8ed9b04f02]
+# --- aten::_fft_c2r [bc382122e6]
 def infer__fft_c2r(
     self: rt.Tensor, dim: tuple[int, ...], normalization: int, last_dim_size: rt.Dim
 ) -> rt.Spec:
@@ -123,6 +147,18 @@ OPS.append(
         lower=lower__fft_c2r,
         dynamic=pad__fft_c2r,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                0.0001,
+                "A transform's rounding follows its largest result, and each library orders it otherwise.",
+            ),
+            "complex64": rt.Tolerance(
+                1e-05,
+                0.0001,
+                "A transform's rounding follows its largest result, and each library orders it otherwise.",
+            ),
+        },
     )
 )
 
