@@ -215,7 +215,8 @@ def _while_loop(
 def _scan(step: Subgraph, _step: Any, initial: Any, sequences: Any, others: Any) -> Any:
     if symbols := symbols_of(each.shape[0] for each in sequences):
         raise NeedsExact(symbols)
-    body, outlines = _Body(step, 0), []
+    body = _Body(step, 0)
+    outlines: list[Any] = []
     carry = _Carry(initial, body.prefix)
 
     def one_turn(state: tuple[Any, ...], slices: Sequence[Any]) -> tuple[Any, Any]:

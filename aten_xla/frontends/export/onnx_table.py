@@ -124,7 +124,7 @@ def prepared(program: ExportedProgram) -> ExportedProgram:
     return program.run_decompositions(wanted) if wanted else program
 
 
-class _Parts(TorchDispatchMode):  # type: ignore[misc]
+class _Parts(TorchDispatchMode):
     """Stops at the first op that no rule translates."""
 
     count = 0
