@@ -24,7 +24,7 @@ class Known:
 
 
 def load(path: Path) -> dict[Key, Known]:
-    found = {}
+    found: dict[Key, Known] = {}
     for entry, groups in (yaml.safe_load(path.read_text()) or {}).items():
         for group in groups:
             suites, outcome = group.get("suites", []), group.get("outcome")

@@ -108,7 +108,7 @@ def _traits(value: Any) -> set[Hashable]:
         return {("length", len(value)), ("uniform", len(set(map(outline_of, value))) < 2), *inner}
     if isinstance(value, int | float) and not isinstance(value, bool):
         return {(type(value), repr(value) if value in (-1, 0, 1, 2) else value > 0)}
-    return {type(value) if isinstance(value, complex) else repr(value)}
+    return {"complex" if isinstance(value, complex) else repr(value)}
 
 
 def varied(calls: Sequence[Call], count: int, seen: Counter[Hashable] | None = None) -> list[Call]:

@@ -38,7 +38,8 @@ class Verification:
         self._exact: dict[Sample, Run] = {}
 
     def run(self) -> Verdict:
-        verdict, planned = self.verdict, []
+        verdict = self.verdict
+        planned: list[tuple[str, Sample, Run, Judge]] = []
         if has_eager(self.op) and self.op.torch_op is None:
             verdict.unchecked["op"] = "the installed torch has no such op"
             return verdict

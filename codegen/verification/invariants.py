@@ -75,6 +75,10 @@ def _sorted(named: Arguments, *results: Any) -> list[Any]:
     return list(results) if named.get("stable") else _selected(named, *results)
 
 
+def _top(named: Arguments, values: Any, indices: Any) -> list[Any]:
+    return top(named["self"], named["dim"], named["sorted"], values, indices)
+
+
 def _selected(named: Arguments, *results: Any) -> list[Any]:
     return selected(named["self"], named["dim"], *results) if results[1:] else list(results)
 
@@ -85,9 +89,9 @@ _BY_PACKET: dict[str, Callable[..., list[Any]]] = {
     "median": _selected,
     "nanmedian": _selected,
     "mode": _selected,
-    "topk": lambda named, *results: top(named["self"], named["dim"], named["sorted"], *results),
+    "topk": _top,
     "_linalg_eigh": lambda _, *results: hermitian_eigenpairs(*results),
-    "_linalg_eigvals": lambda _, values: [eigenvalues(values)],
+    "_linalg_eigvals": lambda _, *results: list(map(eigenvalues, results)),
     "linalg_eig": lambda named, *results: eigenpairs(named["self"], *results),
     "_linalg_svd": lambda _, *results: singular_triplets(*results),
 }
