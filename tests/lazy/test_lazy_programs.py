@@ -155,3 +155,9 @@ def test_an_in_place_op_that_writes_several_arguments(device):
         return [each.tolist() for each in (*grads, found)]
 
     assert unscale(device) == unscale("cpu") == [[1, torch.inf], [4], [1]]
+
+
+def test_matrix_rank_writes_to_out(device):
+    out = torch.zeros(1, dtype=torch.int64, device=device)
+    torch.linalg.matrix_rank(torch.eye(3, device=device)[None], hermitian=True, out=out)
+    assert out.tolist() == [3]

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from aten_xla.frontends.lazy import dispatch, memory, private, recording, recurrent
+from aten_xla.frontends.lazy import dispatch, memory, private, recording, replacements
 from aten_xla.frontends.lazy.tensor import NAME, Device, can_take_data, wrap
 
 _lock = threading.Lock()
@@ -73,8 +73,8 @@ def _register_kernels() -> None:
     # `torch.tensor` copies and reads elements with Python subclasses switched off.
     for func in (torch.ops.aten.copy_.default, torch.ops.aten._local_scalar_dense.default):
         library.impl(func, partial(_kernel, func), "PrivateUse1")
-    for func, cell in recurrent.CELLS.items():
-        library.impl(func, cell, "AutogradPrivateUse1")
+    for func, kernel in replacements.KERNELS.items():
+        library.impl(func, kernel, "AutogradPrivateUse1")
     library.impl("_has_compatible_shallow_copy_type", can_take_data, "AutogradPrivateUse1")
 
 

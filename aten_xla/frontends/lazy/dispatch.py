@@ -20,7 +20,7 @@ from aten_xla.frontends.lazy import (
     mutation,
     plumbing,
     private,
-    recurrent,
+    replacements,
     views,
 )
 from aten_xla.frontends.lazy.lowered import Lowered
@@ -133,15 +133,16 @@ class _Ways:
 
 def _ways(func: Any) -> list[Handler]:
     ways = [plumbing.HANDLERS[func]] if func in plumbing.HANDLERS else []
+    # Autograd, which would have called it, is off in inference mode.
+    if (replacement := replacements.KERNELS.get(func)) is not None:
+        return [lambda args, kwargs: replacement(*args, **kwargs)]
     op = registry.for_torch(func)
     lowered = Lowered(func, op) if op is not None else None
     if (implicit := private.implicit_kernel(func)) and not ways and (func.is_view or not lowered):
         return [lambda args, kwargs: implicit(*args, **kwargs)]
     if torch.Tag.inplace_view in func.tags or func._schema.name in _RESHAPE_IN_PLACE:
         return [partial(views.change_in_place, func)]
-    decomposition = (
-        private.python_kernel(func) or decompositions.table().get(func) or recurrent.CELLS.get(func)
-    )
+    decomposition = private.python_kernel(func) or decompositions.table().get(func)
     decomposed = [_in_other_ops(func, decomposition)] if decomposition else []
     if func.is_view:
         return [*ways, views.Viewing(func, lowered, partial(_attempt, decomposed))]

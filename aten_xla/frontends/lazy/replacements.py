@@ -1,10 +1,13 @@
-"""The fused cells that torch's LSTM and GRU call on an added device, and on no CPU.
+"""Ops whose definition in torch does not suit an added device. These run above autograd.
 
-They have no CPU kernel to fall back on. Autograd differentiates these forms, so their
-workspaces, which only the fused backward ops read, are left empty.
+LSTM and GRU call fused cells that have no CPU kernel to fall back on. Autograd differentiates
+the forms here, so their workspaces, which only the fused backward ops read, are left empty.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,7 +46,18 @@ def _gru_cell(
     return (hx - candidate) * update + candidate, hx.new_empty(0)
 
 
-CELLS = {
+def _matrix_rank_into(*args: Any, out: Tensor, **kwargs: Any) -> Tensor:
+    """Given a tensor subclass, torch's own returns the rank and never writes it to ``out``."""
+    rank = aten.linalg_matrix_rank(*args, **kwargs)
+    return out.resize_(rank.shape).copy_(rank)
+
+
+KERNELS: dict[Any, Callable[..., Any]] = {
     aten._thnn_fused_lstm_cell.default: _lstm_cell,
     aten._thnn_fused_gru_cell.default: _gru_cell,
+    **{
+        getattr(aten.linalg_matrix_rank, overload): _matrix_rank_into
+        for overload in aten.linalg_matrix_rank.overloads()
+        if "out" in overload
+    },
 }
