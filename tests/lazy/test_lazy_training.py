@@ -77,7 +77,8 @@ def test_twenty_thousand_chained_ops(device):
     one = torch.ones(2, dtype=torch.int64).to(device)
     for _ in range(20_000):
         x = x + one
-    assert aten_xla.metrics.counters()["executions"] > 1
+    # XLA would take minutes over a chain of thousands.
+    assert aten_xla.metrics.counters()["executions"] > 40
     assert x.tolist() == [20_000, 20_000] and compiles() <= 4
 
 

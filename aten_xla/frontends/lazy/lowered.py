@@ -133,7 +133,8 @@ class Lowered:
         if len(plans) > _MOST_PLANS:
             plans.clear()
         scalars = repr([each for each in items if type(each) is not View])
-        if (plan := plans.get(key, False)) is False:
+        plan = plans.get(key)
+        if key not in plans:
             outline = Outline(self, args, kwargs)
             results = outline.infer()
             if symbols_of([results]):

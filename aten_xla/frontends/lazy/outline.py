@@ -179,7 +179,9 @@ class Outline:
         key = (owner.op, repr(self.template), default, contiguous, len(results))
         # A view is counted when it is made, however often it is read.
         name = "" if owner.func.is_view else owner.op.name
-        return values.step(key, name, recipe.lower, recipe.eager, len(results), owner.seeded)
+        return values.step(
+            key, name, recipe.lower, recipe.eager, len(results), owner.seeded, owner.pointwise
+        )
 
 
 def _filled(template: list[Any], operands: Sequence[Any]) -> list[Any]:

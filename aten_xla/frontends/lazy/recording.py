@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from aten_xla.frontends.lazy.values import Value
 
 # Past this many ops, a recording is cut where its loop next comes round, or at twice as many.
 LONG_RECORDING = 2500
+# XLA fuses a chain into one loop, and its time to compile that grows faster than the square.
+_LONG_CHAIN = 400
 # Pending ops keep their inputs alive, so this much new data also ends a recording.
 _MOST_BYTES_SENT = 2**28
 
@@ -31,7 +34,7 @@ class Recording:
         self.checks: list[Value] = []
         self.history: list[Hashable] = []
         self._landmark: Hashable = None
-        self._bytes_sent = 0
+        self._long_since = self._bytes_sent = 0
         self._unreported: Exception | None = None
         self._failed_check: Exception | None = None
 
@@ -44,16 +47,28 @@ class Recording:
         length = len(self.history)
         if not length:
             keep_backward_on_this_thread()
-        elif length >= LONG_RECORDING:
-            if length == LONG_RECORDING:
-                self._choose_landmark()
-            if op is self._landmark or length >= 2 * LONG_RECORDING:
+        elif self._long_since:
+            if op is self._landmark or length >= 2 * self._long_since:
                 self.compute()
+        elif length >= LONG_RECORDING or (length % _LONG_CHAIN == 0 and self._ends_in_a_chain()):
+            self._long_since = length
+            self._choose_landmark()
         self.history.append(op)
+
+    def _ends_in_a_chain(self) -> bool:
+        """Whether the latest value comes from a long run of elementwise ops."""
+        holder = self.holders[-1]() if self.holders else None
+        value = holder and holder.value
+        for _ in range(_LONG_CHAIN // 4):
+            if value is None or not getattr(value.step, "fuses", False):
+                return False
+            pending = [each for each in value.operands if type(each) is Value and each.operands]
+            value = max(pending, key=attrgetter("serial"), default=None)
+        return True
 
     def _choose_landmark(self) -> None:
         """Pick an op that comes once a turn of the loop, so that every cut gives one graph."""
-        recent = set(self.history[LONG_RECORDING // 2 :])
+        recent = set(self.history[len(self.history) // 2 :])
         if self._landmark not in recent:
             counts = Counter(self.history)
             repeated = [op for op, times in counts.items() if times > 1 and op in recent]
@@ -68,7 +83,8 @@ class Recording:
         """Compute what is pending and alive. Only an error in ``wanted`` is raised."""
         holders = [holder for each in self.holders if (holder := each()) is not None]
         checks = self.checks
-        self.holders, self.checks, self.history, self._bytes_sent = [], [], [], 0
+        self.holders, self.checks, self.history = [], [], []
+        self._long_since = self._bytes_sent = 0
         with _computing:
             try:
                 errors = programs.compute([*(holder.value for holder in holders), *checks, *wanted])

@@ -93,7 +93,7 @@ class LazyTensor(torch.Tensor):
         twin = memo[id(self)] = wrap(View(copies[view.buffer], view.form, view.offset))
         twin.requires_grad_(self.requires_grad)
         twin.grad = copy.deepcopy(self.grad, memo)
-        vars(twin).update(copy.deepcopy(_attributes(self), memo))
+        twin.__dict__.update(copy.deepcopy(_attributes(self), memo))
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> Any:

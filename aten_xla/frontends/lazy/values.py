@@ -29,10 +29,13 @@ class Step:
         eager: Callable[..., Any],
         results: int = 1,
         seeded: bool = False,
+        fuses: bool = True,
     ) -> None:
         self.name, self.lower, self.eager, self.results = name, lower, eager, results
         # Whether the last operand is a random seed.
         self.seeded = seeded
+        # Whether it is elementwise, so that XLA puts it in one loop with its neighbours.
+        self.fuses = fuses
 
 
 _steps: WeakValueDictionary[Hashable, Step] = WeakValueDictionary()
