@@ -344,7 +344,7 @@ families:
     dtype: supported(grad_output, "float")
     dynamic:
       - batched(grad_output, core=len(factors))
-      - free(input_size)
+      - free_batch(input_size)
     lower: resampled_gradient(grad_output, mode, input_size, factors, align_corners)
 
   grid_sampler:
@@ -396,6 +396,7 @@ families:
     let:
       operands: (self, target)
       outcome: elementwise_loss_gradient(slope, operands, grad_output, reduction, result.dtype)
+    check: lowerable(not is_integral(self), "the gradient of an integer loss")
     shape: broadcast(*tensors)
     dtype: float_only(self, target)
     promote: none
@@ -1860,7 +1861,9 @@ ops:
     dtype: accumulated(self, dtype)
     promote: cast_through(self, to=result.dtype)
     dynamic: free(self)
-    lower: on_axis(prefix_sum, self, axis)
+    lower:
+      default: on_axis(prefix_sum, self, axis)
+      cpu: on_axis(prefix_sum_by_blocks, self, axis)
     backward:
       self: flip(cumsum(flip(grad, [dim]), dim), [dim])
     variants: [inplace, out]
@@ -1887,14 +1890,18 @@ ops:
     family: along
     dtype: (supported(self, "bool int float"), int64)
     dynamic: free(self)
-    lower: on_axis(running_extreme, self, axis, largest=True)
+    lower:
+      default: on_axis(running_extreme, self, axis, largest=True)
+      cpu: on_axis(running_extreme_by_loop, self, axis, largest=True)
     variants: [out]
 
   - func: cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)
     family: along
     dtype: (supported(self, "bool int float"), int64)
     dynamic: free(self)
-    lower: on_axis(running_extreme, self, axis, largest=False)
+    lower:
+      default: on_axis(running_extreme, self, axis, largest=False)
+      cpu: on_axis(running_extreme_by_loop, self, axis, largest=False)
     variants: [out]
 
   - func: sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)
@@ -2028,10 +2035,12 @@ ops:
 
   - func: _trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, int unroll_dim=1) -> Tensor
     let:
-      spread: "[reshape(each, unsqueezed(each, dims)) for each, dims in ((i1, expand1), (i2, expand2), (i3, expand3))]"
-      product: mul(mul(spread[0], spread[1]), spread[2])
+      shapes: (unsqueezed(i1, expand1), unsqueezed(i2, expand2), unsqueezed(i3, expand3))
+      axes: axes_of(broadcast(*shapes), sumdim)
+    shape: reduced(broadcast(*shapes), axes)
     dtype: identical_dtype(i1, i2, i3)
-    composite: sum(product, sumdim) if sumdim else product
+    dynamic: masked(i1, i2, i3)
+    lower: summed_product((i1, i2, i3), shapes, axes)
 
   # == Views ==
 
@@ -2510,7 +2519,9 @@ ops:
     shape: (count, self.ndim)
     dtype: int64
     dynamic: masked(self)
-    lower: padded_coordinates(self, rows=count.bound)
+    lower:
+      default: padded_coordinates(self, rows=count.bound)
+      cpu: padded_coordinates(self, rows=count.bound, by_loop=True)
     variants: [out]
 
   - func: nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor
@@ -3164,14 +3175,19 @@ ops:
   - func: _weight_norm_interface(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)
     let:
       axis: axis_of(v, dim)
-    check: each_sized(extent(v, axis), g)
+    check:
+      - require_index(v.ndim > 0, "the weight needs a dimension")
+      - each_sized(v.shape[axis], g)
     shape: (v.shape, g.shape)
     dtype: (same_float(v, g), opmath(g))
     promote: cast(v, g, to=opmath(v))
     lower: weight_normalised(v, g, axis)
 
   - func: _weight_norm_interface_backward(Tensor grad_w, Tensor saved_v, Tensor saved_g, Tensor saved_norms, int dim) -> (Tensor, Tensor)
-    check: each_shaped(saved_v.shape, grad_w)
+    check:
+      - require_index(saved_v.ndim > 0, "the weight needs a dimension")
+      - each_shaped(saved_v.shape, grad_w)
+      - each_sized(saved_v.shape[axis_of(saved_v, dim)], saved_g, saved_norms)
     shape: (saved_v.shape, saved_g.shape)
     dtype: same_float(saved_v, saved_g)
     promote: cast(*tensors, to=opmath(saved_v))

@@ -16,6 +16,9 @@ from aten_xla._core.tensors import Array, Spec, Tensor, data_of, fit, positions,
 from aten_xla.kernels.arithmetic import log_add_exp
 from aten_xla.rules.dtypes import is_bool, is_complex, is_floating, lowest
 
+_BLOCK = 32
+_WORTH_A_PRODUCT = 2**14
+
 
 def on_axis(function: Callable[..., Any], tensor: Array, axis: int, **options: Any) -> Any:
     """Apply a function along an axis. A 0-d tensor counts as a vector of one element."""
@@ -26,6 +29,27 @@ def on_axis(function: Callable[..., Any], tensor: Array, axis: int, **options: A
 
 def prefix_sum(tensor: Array, axis: int) -> Array:
     return lax.cumsum(convert(tensor, jnp.int32) if is_bool(tensor) else tensor, axis)
+
+
+def prefix_sum_by_blocks(tensor: Array, axis: int) -> Array:
+    """Sums within blocks as one matrix product, which XLA's CPU backend runs four times faster."""
+    length = tensor.shape[axis]
+    is_large = isinstance(tensor.size, int) and tensor.size >= _WORTH_A_PRODUCT and length > _BLOCK
+    if not (is_large and is_floating(tensor)):
+        return prefix_sum(tensor, axis)
+
+    def by_product(tensor: Array) -> Array:
+        rows = jnp.moveaxis(tensor, axis, -1)
+        blocks = fit(rows, (*rows.shape[:-1], length + -length % _BLOCK)).reshape(-1, _BLOCK)
+        within = blocks @ jnp.triu(jnp.ones((_BLOCK, _BLOCK), tensor.dtype))
+        within = within.reshape(*rows.shape[:-1], -1, _BLOCK)
+        ends = lax.cumsum(within[..., -1], rows.ndim - 1)
+        starts = jnp.concatenate([jnp.zeros_like(ends[..., :1]), ends[..., :-1]], -1)
+        total = (within + starts[..., None]).reshape(*rows.shape[:-1], -1)
+        return jnp.moveaxis(total[..., :length], -1, axis)
+
+    # The product's zeros would turn an infinity into NaN, for earlier elements too.
+    return lax.cond(jnp.isfinite(tensor.sum()), by_product, lambda x: prefix_sum(x, axis), tensor)
 
 
 def prefix_log_sum_exp(tensor: Array, axis: int) -> Array:
@@ -128,6 +152,24 @@ def running_extreme(tensor: Array, axis: int, largest: bool) -> tuple[Array, Arr
     key = jnp.where(tensor != tensor, jnp.iinfo(key.dtype).max, key)
     is_record = key == lax.cummax(key, axis)
     indices = lax.cummax(jnp.where(is_record, _places(tensor, axis), 0), axis)
+    return _take(tensor, indices, axis), indices
+
+
+def running_extreme_by_loop(tensor: Array, axis: int, largest: bool) -> tuple[Array, Array]:
+    """The same in one pass. XLA's CPU backend compiles a loop over scalars to native code."""
+    rows = jnp.moveaxis(lax.stop_gradient(tensor), axis, -1)
+    if identical(rows.size, 0):
+        return tensor, _places(tensor, axis)
+    length = convert(rows.shape[-1], jnp.int32)
+
+    def step(state: tuple[Array, Array, Array], value: Array) -> tuple[Any, Array]:
+        place, best, at = state
+        wins = (place == 0) | (value != value) | (value >= best if largest else value <= best)
+        at = jnp.where(wins, place, at)
+        return (jnp.where(place + 1 == length, 0, place + 1), jnp.where(wins, value, best), at), at
+
+    start = (jnp.int32(0), jnp.zeros((), rows.dtype), jnp.int32(0))
+    indices = jnp.moveaxis(lax.scan(step, start, rows.reshape(-1))[1].reshape(rows.shape), -1, axis)
     return _take(tensor, indices, axis), indices
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,3 +22,12 @@ def weighted_sum(bias: Array, product: Array, beta: Any, alpha: Any) -> Array:
     """``beta * bias + alpha * product``, where a beta of 0 hides even a NaN in the bias."""
     term = jnp.where(beta == 0, 0, scaled(convert(bias, product.dtype), beta))
     return scaled(product, alpha) + term
+
+
+def summed_product(operands: Sequence[Array], shapes: Sequence[Any], axes: Sequence[int]) -> Array:
+    """The sum over some axes of a broadcast product, which is never formed whole."""
+    every = list(range(len(shapes[0])))
+    labelled = [
+        each for pair in zip(operands, shapes) for each in (pair[0].reshape(pair[1]), every)
+    ]
+    return jnp.einsum(*labelled, [axis for axis in every if axis not in axes])

@@ -67,9 +67,13 @@ def scatter_along(
     if _is_empty(tensor, index):
         return tensor
     target, index, source = jnp.atleast_1d(tensor, index, source)
-    places = [positions(index.shape, other) for other in range(index.ndim)]
-    places[axis] = jnp.minimum(index, target.shape[axis])
-    written = _scatter(target, tuple(places), fit(source, index.shape), reduce, include_self)
+    # One flat index an element is less for XLA to build and read than a row of coordinates.
+    places = 0
+    for other, size in enumerate(target.shape):
+        places = places * size + (index if other == axis else positions(index.shape, other))
+    places = jnp.where(index < target.shape[axis], places, target.size)
+    flat, source = target.reshape(-1), fit(source, index.shape)
+    written = _scatter(flat, (places,), source, reduce, include_self)
     return written.reshape(tensor.shape)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 
-import jax
 import jax.numpy as jnp
+from jax import lax
 
 from aten_xla._core.dtypes import convert
 from aten_xla._core.sizes import Dim, identical, max_of, provably
@@ -22,6 +22,20 @@ def _true_positions(mask: Array, count: Dim) -> Array:
     return empty if identical(count, 0) else empty.at[targets].set(sources, mode="drop")
 
 
+def _true_positions_by_loop(mask: Array, count: Dim) -> Array:
+    """The same in one pass, with any position after the last. A CPU runs this as native code."""
+
+    def step(state: tuple[Array, Array, Array], is_true: Array) -> tuple[Any, None]:
+        place, filled, found = state
+        found = lax.dynamic_update_index_in_dim(
+            found, place, filled, 0, allow_negative_indices=False
+        )
+        return (place + 1, filled + is_true, found), None
+
+    start = (jnp.int32(0), jnp.int32(0), jnp.zeros(count + 1, jnp.int32))
+    return lax.scan(step, start, mask.reshape(-1))[0][2][:count]
+
+
 def count_true(tensor: Array) -> Array:
     """XLA's CPU backend sums floats many times faster than integers, and exactly up to 2**24."""
     if not tensor.ndim or not provably(operator.le, tensor.size, 2**24):
@@ -29,12 +43,14 @@ def count_true(tensor: Array) -> Array:
     return convert(convert(tensor, bool), jnp.float32).sum()
 
 
-def padded_coordinates(tensor: Array, rows: Dim) -> Array:
+def padded_coordinates(tensor: Array, rows: Dim, by_loop: bool = False) -> Array:
     """A row of indices for each element that is not zero."""
-    flat, columns = _true_positions(convert(tensor, bool), rows), []
+    find = _true_positions_by_loop if by_loop else _true_positions
+    columns: list[Array] = []
+    flat = find(convert(tensor, bool), rows)
     for size in reversed(tensor.shape[1:]):
         divisor = convert(max_of(size, 1), jnp.int32)
-        flat, columns = jax.lax.div(flat, divisor), [jax.lax.rem(flat, divisor), *columns]
+        flat, columns = lax.div(flat, divisor), [lax.rem(flat, divisor), *columns]
     return jnp.stack([flat, *columns], axis=1)[:, : tensor.ndim]
 
 

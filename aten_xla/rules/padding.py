@@ -53,6 +53,13 @@ def free(*values: Any) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def free_batch(size: Sequence[Dim]) -> Any:
+    """A shape argument whose batch and channels may be padded, but not its spatial sizes."""
+    if symbols := symbols_of(size[2:]):
+        raise NeedsExact(symbols)
+    return size
+
+
 def exact_along(*tensors: Tensor, along: int | Iterable[int]) -> Any:
     """Every dimension but these may be padded."""
     along = along if isinstance(along, int) else list(along)

@@ -135,7 +135,7 @@ def axes_of(tensor: Tensor, dims: int | Iterable[int]) -> tuple[int, ...]:
     """Distinct ``dims`` counted from the front. A 0-d tensor has none to give."""
     axes = [axis_of(tensor, dim) for dim in ([dims] if isinstance(dims, int) else dims)]
     trace.require(len(set(axes)) == len(axes), f"a dimension appears more than once in {dims}")
-    return tuple(axes) if tensor.ndim else ()
+    return tuple(axes) if shape_of(tensor) else ()
 
 
 def reduced_axes(tensor: Tensor, dims: int | Sequence[int] | None) -> tuple[int, ...]:

@@ -280,10 +280,11 @@ OPS.append(
 )
 
 
-# --- aten::mse_loss_backward [0a8dbc1e0e]
+# --- aten::mse_loss_backward [0fffe0305e]
 def infer_mse_loss_backward(
     grad_output: rt.Tensor, self: rt.Tensor, target: rt.Tensor, reduction: int
 ) -> rt.Spec:
+    rules.lowerable(not rules.is_integral(self), "the gradient of an integer loss")
     slope = lambda x, y: 2 * (x - y)
     return rt.spec(rules.broadcast(grad_output, self, target), rules.float_only(self, target))
 
@@ -364,10 +365,11 @@ OPS.append(
 )
 
 
-# --- aten::huber_loss_backward [ed3b846f70]
+# --- aten::huber_loss_backward [b070a66b14]
 def infer_huber_loss_backward(
     grad_output: rt.Tensor, self: rt.Tensor, target: rt.Tensor, reduction: int, delta: rt.Scalar
 ) -> rt.Spec:
+    rules.lowerable(not rules.is_integral(self), "the gradient of an integer loss")
     return rt.spec(rules.broadcast(grad_output, self, target), rules.float_only(self, target))
 
 
@@ -467,10 +469,11 @@ OPS.append(
 )
 
 
-# --- aten::smooth_l1_loss_backward [18222f524f]
+# --- aten::smooth_l1_loss_backward [165f73d86a]
 def infer_smooth_l1_loss_backward(
     grad_output: rt.Tensor, self: rt.Tensor, target: rt.Tensor, reduction: int, beta: rt.Scalar
 ) -> rt.Spec:
+    rules.lowerable(not rules.is_integral(self), "the gradient of an integer loss")
     return rt.spec(rules.broadcast(grad_output, self, target), rules.float_only(self, target))
 
 
@@ -551,10 +554,11 @@ OPS.append(
 )
 
 
-# --- aten::soft_margin_loss_backward [1f17c348b1]
+# --- aten::soft_margin_loss_backward [5f4cf5c8a5]
 def infer_soft_margin_loss_backward(
     grad_output: rt.Tensor, self: rt.Tensor, target: rt.Tensor, reduction: int
 ) -> rt.Spec:
+    rules.lowerable(not rules.is_integral(self), "the gradient of an integer loss")
     return rt.spec(rules.broadcast(grad_output, self, target), rules.float_only(self, target))
 
 
@@ -644,7 +648,7 @@ OPS.append(
 )
 
 
-# --- aten::binary_cross_entropy_backward [53f6baa173]
+# --- aten::binary_cross_entropy_backward [7b6a20e954]
 def infer_binary_cross_entropy_backward(
     grad_output: rt.Tensor,
     self: rt.Tensor,
@@ -652,6 +656,7 @@ def infer_binary_cross_entropy_backward(
     weight: rt.Tensor | None,
     reduction: int,
 ) -> rt.Spec:
+    rules.lowerable(not rules.is_integral(self), "the gradient of an integer loss")
     return rt.spec(
         rules.broadcast(grad_output, self, target, weight), rules.float_only(self, target)
     )

@@ -286,9 +286,49 @@ OPS.append(
 )
 
 
-# --- aten::_trilinear [deddd97ea2]
-def compose__trilinear(
-    ops: rt.Namespace,
+# --- aten::_trilinear [85048f8b41]
+def infer__trilinear(
+    i1: rt.Tensor,
+    i2: rt.Tensor,
+    i3: rt.Tensor,
+    expand1: tuple[int, ...],
+    expand2: tuple[int, ...],
+    expand3: tuple[int, ...],
+    sumdim: tuple[int, ...],
+    unroll_dim: int,
+) -> rt.Spec:
+    shapes = (
+        rules.unsqueezed(i1, expand1),
+        rules.unsqueezed(i2, expand2),
+        rules.unsqueezed(i3, expand3),
+    )
+    axes = rules.axes_of(rules.broadcast(*shapes), sumdim)
+    return rt.spec(rules.reduced(rules.broadcast(*shapes), axes), rules.identical_dtype(i1, i2, i3))
+
+
+def lower__trilinear(
+    result: rt.Spec,
+    i1: rt.Tensor,
+    i2: rt.Tensor,
+    i3: rt.Tensor,
+    expand1: tuple[int, ...],
+    expand2: tuple[int, ...],
+    expand3: tuple[int, ...],
+    sumdim: tuple[int, ...],
+    unroll_dim: int,
+) -> rt.Array:
+    shapes = (
+        rules.unsqueezed(i1, expand1),
+        rules.unsqueezed(i2, expand2),
+        rules.unsqueezed(i3, expand3),
+    )
+    axes = rules.axes_of(rules.broadcast(*shapes), sumdim)
+    i1, i2, i3 = rules.cast(i1, i2, i3, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.summed_product((i1, i2, i3), shapes, axes), result)
+
+
+def pad__trilinear(
+    result: Any,
     i1: rt.Tensor,
     i2: rt.Tensor,
     i3: rt.Tensor,
@@ -298,20 +338,16 @@ def compose__trilinear(
     sumdim: tuple[int, ...],
     unroll_dim: int,
 ) -> Any:
-    result = rt.Outcome(rules.identical_dtype(i1, i2, i3))
-    i1, i2, i3 = rules.cast(i1, i2, i3, to=rules.opmath(result.dtype))
-    spread = [
-        ops.reshape(each, rules.unsqueezed(each, dims))
-        for each, dims in ((i1, expand1), (i2, expand2), (i3, expand3))
-    ]
-    product = ops.mul(ops.mul(spread[0], spread[1]), spread[2])
-    return rt.converted(ops.sum(product, sumdim) if sumdim else product, result)
+    i1, i2, i3 = rules.masked(i1, i2, i3)
+    return [i1, i2, i3, expand1, expand2, expand3, sumdim, unroll_dim]
 
 
 OPS.append(
     rt.Op(
         "aten::_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, int unroll_dim=1) -> Tensor",
-        compose=compose__trilinear,
+        infer=infer__trilinear,
+        lower=lower__trilinear,
+        dynamic=pad__trilinear,
     )
 )
 

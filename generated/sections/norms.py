@@ -780,10 +780,11 @@ OPS.append(
 )
 
 
-# --- aten::_weight_norm_interface [ed5a966bbf]
+# --- aten::_weight_norm_interface [087024803f]
 def infer__weight_norm_interface(v: rt.Tensor, g: rt.Tensor, dim: int) -> Any:
+    rules.require_index(v.ndim > 0, "the weight needs a dimension")
     axis = rules.axis_of(v, dim)
-    rules.each_sized(rules.extent(v, axis), g)
+    rules.each_sized(v.shape[axis], g)
     return rt.specs((v.shape, g.shape), (rules.same_float(v, g), rules.opmath(g)))
 
 
@@ -802,11 +803,13 @@ OPS.append(
 )
 
 
-# --- aten::_weight_norm_interface_backward [22277eece3]
+# --- aten::_weight_norm_interface_backward [6e5675a8dc]
 def infer__weight_norm_interface_backward(
     grad_w: rt.Tensor, saved_v: rt.Tensor, saved_g: rt.Tensor, saved_norms: rt.Tensor, dim: int
 ) -> Any:
+    rules.require_index(saved_v.ndim > 0, "the weight needs a dimension")
     rules.each_shaped(saved_v.shape, grad_w)
+    rules.each_sized(saved_v.shape[rules.axis_of(saved_v, dim)], saved_g, saved_norms)
     return rt.specs((saved_v.shape, saved_g.shape), rules.same_float(saved_v, saved_g))
 
 

@@ -49,7 +49,7 @@ OPS.append(
 )
 
 
-# --- aten::upsample_nearest1d_backward [ebe454adf9]
+# --- aten::upsample_nearest1d_backward [346b563752]
 def infer_upsample_nearest1d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -87,7 +87,7 @@ def pad_upsample_nearest1d_backward(
     rt.exact(output_size)
     factors = (scales,)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, scales]
 
 
@@ -152,7 +152,7 @@ OPS.append(
 )
 
 
-# --- aten::upsample_nearest2d_backward [6e2f78b85a]
+# --- aten::upsample_nearest2d_backward [dfde4887de]
 def infer_upsample_nearest2d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -193,7 +193,7 @@ def pad_upsample_nearest2d_backward(
     rt.exact(output_size)
     factors = (scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, scales_h, scales_w]
 
 
@@ -261,7 +261,7 @@ OPS.append(
 )
 
 
-# --- aten::upsample_nearest3d_backward [7bb053c60a]
+# --- aten::upsample_nearest3d_backward [39325cec7f]
 def infer_upsample_nearest3d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -305,7 +305,7 @@ def pad_upsample_nearest3d_backward(
     rt.exact(output_size)
     factors = (scales_d, scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, scales_d, scales_h, scales_w]
 
 
@@ -359,7 +359,7 @@ OPS.append(
 )
 
 
-# --- aten::_upsample_nearest_exact1d_backward [7aef8ecd3f]
+# --- aten::_upsample_nearest_exact1d_backward [8bb43d8b6e]
 def infer__upsample_nearest_exact1d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -397,7 +397,7 @@ def pad__upsample_nearest_exact1d_backward(
     rt.exact(output_size)
     factors = (scales,)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, scales]
 
 
@@ -462,7 +462,7 @@ OPS.append(
 )
 
 
-# --- aten::_upsample_nearest_exact2d_backward [ec01f1e6d9]
+# --- aten::_upsample_nearest_exact2d_backward [658902f8f4]
 def infer__upsample_nearest_exact2d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -503,7 +503,7 @@ def pad__upsample_nearest_exact2d_backward(
     rt.exact(output_size)
     factors = (scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, scales_h, scales_w]
 
 
@@ -571,7 +571,7 @@ OPS.append(
 )
 
 
-# --- aten::_upsample_nearest_exact3d_backward [1dfc614c8c]
+# --- aten::_upsample_nearest_exact3d_backward [9634f99fd6]
 def infer__upsample_nearest_exact3d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -615,7 +615,7 @@ def pad__upsample_nearest_exact3d_backward(
     rt.exact(output_size)
     factors = (scales_d, scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, scales_d, scales_h, scales_w]
 
 
@@ -676,7 +676,7 @@ OPS.append(
 )
 
 
-# --- aten::upsample_linear1d_backward [9bdc2ccc69]
+# --- aten::upsample_linear1d_backward [0d7a3b5f35]
 def infer_upsample_linear1d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -716,7 +716,7 @@ def pad_upsample_linear1d_backward(
     rt.exact(output_size)
     factors = (scales,)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, align_corners, scales]
 
 
@@ -783,7 +783,7 @@ OPS.append(
 )
 
 
-# --- aten::upsample_bilinear2d_backward [6e1f56272d]
+# --- aten::upsample_bilinear2d_backward [f5f6608588]
 def infer_upsample_bilinear2d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -826,7 +826,7 @@ def pad_upsample_bilinear2d_backward(
     rt.exact(output_size)
     factors = (scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, align_corners, scales_h, scales_w]
 
 
@@ -896,7 +896,7 @@ OPS.append(
 )
 
 
-# --- aten::upsample_trilinear3d_backward [1f619f6c2a]
+# --- aten::upsample_trilinear3d_backward [af930ded28]
 def infer_upsample_trilinear3d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -942,7 +942,7 @@ def pad_upsample_trilinear3d_backward(
     rt.exact(output_size)
     factors = (scales_d, scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, align_corners, scales_d, scales_h, scales_w]
 
 
@@ -1009,7 +1009,7 @@ OPS.append(
 )
 
 
-# --- aten::upsample_bicubic2d_backward [066f44132b]
+# --- aten::upsample_bicubic2d_backward [d3d6cd6532]
 def infer_upsample_bicubic2d_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -1052,7 +1052,7 @@ def pad_upsample_bicubic2d_backward(
     rt.exact(output_size)
     factors = (scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, align_corners, scales_h, scales_w]
 
 
@@ -1119,7 +1119,7 @@ OPS.append(
 )
 
 
-# --- aten::_upsample_bilinear2d_aa_backward [03c80d2a6d]
+# --- aten::_upsample_bilinear2d_aa_backward [3700308fdb]
 def infer__upsample_bilinear2d_aa_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -1162,7 +1162,7 @@ def pad__upsample_bilinear2d_aa_backward(
     rt.exact(output_size)
     factors = (scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, align_corners, scales_h, scales_w]
 
 
@@ -1229,7 +1229,7 @@ OPS.append(
 )
 
 
-# --- aten::_upsample_bicubic2d_aa_backward [e57cdbbd24]
+# --- aten::_upsample_bicubic2d_aa_backward [10936c6d55]
 def infer__upsample_bicubic2d_aa_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -1272,7 +1272,7 @@ def pad__upsample_bicubic2d_aa_backward(
     rt.exact(output_size)
     factors = (scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, align_corners, scales_h, scales_w]
 
 
@@ -1339,7 +1339,7 @@ OPS.append(
 )
 
 
-# --- aten::_upsample_lanczos2d_aa_backward [4c5a06c8ec]
+# --- aten::_upsample_lanczos2d_aa_backward [d3040f4aa3]
 def infer__upsample_lanczos2d_aa_backward(
     grad_output: rt.Tensor,
     output_size: tuple[rt.Dim, ...],
@@ -1382,7 +1382,7 @@ def pad__upsample_lanczos2d_aa_backward(
     rt.exact(output_size)
     factors = (scales_h, scales_w)
     grad_output = rules.batched(grad_output, core=len(factors))
-    input_size = rules.free(input_size)
+    input_size = rules.free_batch(input_size)
     return [grad_output, output_size, input_size, align_corners, scales_h, scales_w]
 
 

@@ -13,7 +13,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::cumsum [32288ccbfc]
+# --- aten::cumsum [cfffebb19e]
 def infer_cumsum(self: rt.Tensor, dim: int, dtype: rt.DType | None) -> rt.Spec:
     return rt.spec(self.shape, rules.accumulated(self, dtype))
 
@@ -21,7 +21,11 @@ def infer_cumsum(self: rt.Tensor, dim: int, dtype: rt.DType | None) -> rt.Spec:
 def lower_cumsum(result: rt.Spec, self: rt.Tensor, dim: int, dtype: rt.DType | None) -> rt.Array:
     axis = rules.axis_of(self, dim)
     self = rules.cast_through(self, to=result.dtype)
-    return rt.conform(kernels.on_axis(kernels.prefix_sum, self, axis), result)
+    return rt.by_platform(
+        result,
+        default=lambda: kernels.on_axis(kernels.prefix_sum, self, axis),
+        cpu=lambda: kernels.on_axis(kernels.prefix_sum_by_blocks, self, axis),
+    )
 
 
 def pad_cumsum(result: Any, self: rt.Tensor, dim: int, dtype: rt.DType | None) -> Any:
@@ -40,6 +44,7 @@ OPS.append(
         "aten::cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
         infer=infer_cumsum,
         lower=lower_cumsum,
+        platforms=["default", "cpu"],
         dynamic=pad_cumsum,
         derive=derive_cumsum,
         variants=["inplace", "out"],
@@ -114,14 +119,18 @@ OPS.append(
 )
 
 
-# --- aten::cummax [2061158fc3]
+# --- aten::cummax [16215162b0]
 def infer_cummax(self: rt.Tensor, dim: int) -> Any:
     return rt.specs(self.shape, (rules.supported(self, "bool int float"), jnp.int64))
 
 
 def lower_cummax(result: Any, self: rt.Tensor, dim: int) -> rt.Array:
     axis = rules.axis_of(self, dim)
-    return rt.conform(kernels.on_axis(kernels.running_extreme, self, axis, largest=True), result)
+    return rt.by_platform(
+        result,
+        default=lambda: kernels.on_axis(kernels.running_extreme, self, axis, largest=True),
+        cpu=lambda: kernels.on_axis(kernels.running_extreme_by_loop, self, axis, largest=True),
+    )
 
 
 def pad_cummax(result: Any, self: rt.Tensor, dim: int) -> Any:
@@ -134,20 +143,25 @@ OPS.append(
         "aten::cummax(Tensor self, int dim) -> (Tensor values, Tensor indices)",
         infer=infer_cummax,
         lower=lower_cummax,
+        platforms=["default", "cpu"],
         dynamic=pad_cummax,
         variants=["out"],
     )
 )
 
 
-# --- aten::cummin [8965368bcd]
+# --- aten::cummin [26634a9077]
 def infer_cummin(self: rt.Tensor, dim: int) -> Any:
     return rt.specs(self.shape, (rules.supported(self, "bool int float"), jnp.int64))
 
 
 def lower_cummin(result: Any, self: rt.Tensor, dim: int) -> rt.Array:
     axis = rules.axis_of(self, dim)
-    return rt.conform(kernels.on_axis(kernels.running_extreme, self, axis, largest=False), result)
+    return rt.by_platform(
+        result,
+        default=lambda: kernels.on_axis(kernels.running_extreme, self, axis, largest=False),
+        cpu=lambda: kernels.on_axis(kernels.running_extreme_by_loop, self, axis, largest=False),
+    )
 
 
 def pad_cummin(result: Any, self: rt.Tensor, dim: int) -> Any:
@@ -160,6 +174,7 @@ OPS.append(
         "aten::cummin(Tensor self, int dim) -> (Tensor values, Tensor indices)",
         infer=infer_cummin,
         lower=lower_cummin,
+        platforms=["default", "cpu"],
         dynamic=pad_cummin,
         variants=["out"],
     )

@@ -12,7 +12,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::nonzero [0fbc31c26b]
+# --- aten::nonzero [b0ef741fe7]
 def sizes_nonzero(self: rt.Tensor) -> list[rt.NewSize]:
     return [rt.NewSize("count", bound=self.size)]
 
@@ -23,7 +23,11 @@ def infer_nonzero(self: rt.Tensor, count: rt.Dim) -> rt.Spec:
 
 def lower_nonzero(result: rt.Spec, self: rt.Tensor, count: rt.NewSize) -> rt.Array:
     count.bind(kernels.count_true(self))
-    return rt.conform(kernels.padded_coordinates(self, rows=count.bound), result)
+    return rt.by_platform(
+        result,
+        default=lambda: kernels.padded_coordinates(self, rows=count.bound),
+        cpu=lambda: kernels.padded_coordinates(self, rows=count.bound, by_loop=True),
+    )
 
 
 def pad_nonzero(result: Any, self: rt.Tensor) -> Any:
@@ -37,6 +41,7 @@ OPS.append(
         sizes=sizes_nonzero,
         infer=infer_nonzero,
         lower=lower_nonzero,
+        platforms=["default", "cpu"],
         dynamic=pad_nonzero,
         variants=["out"],
     )

@@ -50,6 +50,13 @@ def test_oscillating_function(name):
     torch.testing.assert_close(ours[~finite], getattr(aten, name)(POINTS[~finite]), equal_nan=True)
 
 
+@pytest.mark.parametrize("name", ["i0", "special_erfcx", "special_ndtri"])
+def test_gradient_where_the_value_overflows(name):
+    x = torch.tensor([0.0, 0.3, 1.0, -200.0, 200.0], requires_grad=True)
+    ours, theirs = (torch.autograd.grad(getattr(o, name)(x).sum(), x) for o in (ops, aten))
+    torch.testing.assert_close(ours, theirs, equal_nan=True)
+
+
 @pytest.mark.parametrize("order", [1, 2, 5])
 def test_polygamma(order):
     assert_matches_eager("polygamma", order, POINTS[POINTS.isfinite() & (POINTS != -150.5)])
