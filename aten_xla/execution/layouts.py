@@ -125,7 +125,7 @@ def _apply(equation: Any, args: list[Any]) -> list[Any]:
         (result,) = _bind(equation, [image.data], axes=axes)
         return [lax.transpose(result, np.argsort(kept).tolist())]
     if name == "concatenate":
-        changes = {"dimension": order.index(params["dimension"])}
+        changes: dict[str, Any] = {"dimension": order.index(params["dimension"])}
     elif name in _PER_AXIS:
         changes = {
             key: params[key] and tuple(params[key][axis] for axis in order)

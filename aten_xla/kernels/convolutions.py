@@ -59,5 +59,5 @@ def convolved(input: Array, weight: Array, bias: Array | None, window: Window) -
 def convolution_gradients(
     grad: Array, input: Array, weight: Array, window: Window
 ) -> tuple[Array, Array, Array]:
-    pull_back = jax.vjp(lambda *pair: convolved(*pair, None, window), input, weight)[1]
+    pull_back = jax.vjp(lambda x, w: convolved(x, w, None, window), input, weight)[1]
     return *pull_back(grad), jnp.sum(grad, (0, *range(2, grad.ndim)), dtype=opmath(grad))
