@@ -2039,7 +2039,6 @@ ops:
       axes: axes_of(broadcast(*shapes), sumdim)
     shape: reduced(broadcast(*shapes), axes)
     dtype: identical_dtype(i1, i2, i3)
-    dynamic: masked(i1, i2, i3)
     lower: summed_product((i1, i2, i3), shapes, axes)
 
   # == Views ==

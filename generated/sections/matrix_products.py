@@ -286,7 +286,7 @@ OPS.append(
 )
 
 
-# --- aten::_trilinear [85048f8b41]
+# --- aten::_trilinear [854d69351b]
 def infer__trilinear(
     i1: rt.Tensor,
     i2: rt.Tensor,
@@ -327,27 +327,11 @@ def lower__trilinear(
     return rt.conform(kernels.summed_product((i1, i2, i3), shapes, axes), result)
 
 
-def pad__trilinear(
-    result: Any,
-    i1: rt.Tensor,
-    i2: rt.Tensor,
-    i3: rt.Tensor,
-    expand1: tuple[int, ...],
-    expand2: tuple[int, ...],
-    expand3: tuple[int, ...],
-    sumdim: tuple[int, ...],
-    unroll_dim: int,
-) -> Any:
-    i1, i2, i3 = rules.masked(i1, i2, i3)
-    return [i1, i2, i3, expand1, expand2, expand3, sumdim, unroll_dim]
-
-
 OPS.append(
     rt.Op(
         "aten::_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, int unroll_dim=1) -> Tensor",
         infer=infer__trilinear,
         lower=lower__trilinear,
-        dynamic=pad__trilinear,
     )
 )
 
