@@ -1,6 +1,6 @@
 """Greedy generation with DistilGPT-2 on the lazy device, checked against eager.
 
-It downloads the model (350 MB). Run it with `python examples/lazy_generate.py [--static]`.
+It downloads the model (350 MB). Run it with `python examples/lazy_generate.py [--report]`.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import aten_xla
 MODEL = "distilbert/distilgpt2"
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("--static", action="store_true", help="use a key-value cache of fixed size")
 parser.add_argument("--report", action="store_true", help="print the metrics in full")
 options = parser.parse_args()
 
@@ -20,8 +19,6 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
 model = transformers.AutoModelForCausalLM.from_pretrained(MODEL).eval()
 prompt = tokenizer("The quick brown fox", return_tensors="pt")
 settings = dict(max_new_tokens=16, do_sample=False, pad_token_id=tokenizer.eos_token_id)
-if options.static:
-    settings["cache_implementation"] = "static"
 expected = model.generate(**prompt, **settings)[0].tolist()
 
 device = aten_xla.device()

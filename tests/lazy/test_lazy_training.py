@@ -158,11 +158,13 @@ def test_recurrent_layers(device, layer):
         torch.testing.assert_close(actual.grad.cpu(), wanted.grad)
 
 
-def test_generate_gives_eager_tokens(device):
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generate_gives_eager_tokens(device, cache):
     config = transformers.GPT2Config(
         vocab_size=50, n_embd=16, n_layer=1, n_head=2, initializer_range=0.5, eos_token_id=0
     )
     model, prompt = transformers.GPT2LMHeadModel(config).eval(), torch.tensor([[3, 1, 4]])
     options = dict(max_new_tokens=4, min_new_tokens=4, do_sample=False, pad_token_id=0)
+    options["cache_implementation"] = cache
     expected = model.generate(prompt, **options)
     assert model.to(device).generate(prompt.to(device), **options).tolist() == expected.tolist()
