@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import fx
 
-from aten_xla._core import registry
 from aten_xla._core.dtypes import convert
 from aten_xla._core.errors import NeedsExact, Unsupported
 from aten_xla._core.op import map_leaves
@@ -20,7 +19,7 @@ from aten_xla._core.sizes import Size
 from aten_xla._core.symbols import Number, Symbol
 from aten_xla._core.tensors import Spec
 from aten_xla.execution.graph import Node, Variable, interpret
-from aten_xla.frontends.fx import Translation, is_readable, value_of
+from aten_xla.frontends.fx import Translation, value_of
 
 Lookup = Callable[[Symbol], Any]
 
@@ -50,13 +49,6 @@ class Subgraph(Translation):
             if not added.name and added.lower is not None:
                 is_size = isinstance(value_of(node), torch.SymInt)
                 added.lower = partial(_on_scalars, added.lower, is_size)
-
-    def _lowering(self, node: fx.Node, touched: list[Any]) -> tuple[str, Callable[..., Any] | None]:
-        if node.target is not torch.ops.higher_order.with_effects:
-            return super()._lowering(node, touched)
-        # torch keeps an op that can only raise in order with a token. Checks keep their own order.
-        op = registry.for_torch(node.args[1]) if all(map(is_readable, touched)) else None
-        return node.args[1].name(), op and (lambda token, _, *a, **k: (token, op(*a, **k)))
 
     def without_lowering(self) -> Iterator[Node]:
         """The calls that have no lowering. In place of a branch or loop come those inside it."""
