@@ -65,7 +65,7 @@ def _extreme(left: Any, right: Any, smallest: bool) -> Any:
         return combine(pick, left, right)
     if any(isinstance(each, Size) for each in operands):
         low, bound = pick(low_of(left), low_of(right)), pick(_high(left), _high(right))
-        return _derive("min" if smallest else "max", pick, *sorted(operands, key=str), low, bound)
+        return _derive("min" if smallest else "max", pick, sorted(operands, key=str), low, bound)
     return (jax.core.min_dim if smallest else jax.core.max_dim)(left, right)
 
 
@@ -90,7 +90,7 @@ def stretched(left: Dim, right: Dim) -> Dim:
     if provably(operator.ge, left, 2):
         return left
     low, bound = min_of(left.low, right.low), max_of(left.bound, right.bound)
-    return _derive("broadcast", stretched, *sorted((left, right), key=str), low, bound)
+    return _derive("broadcast", stretched, sorted((left, right), key=str), low, bound)
 
 
 def _high(size: Dim) -> Any:
@@ -119,7 +119,8 @@ _Monomial = tuple[Symbol | _Derived, ...]
 _Terms = dict[_Monomial, int]
 
 
-def _derive(label: str, function: Any, left: Dim, right: Dim, low: Any, bound: Any) -> Dim:
+def _derive(label: str, function: Any, operands: list[Dim], low: Any, bound: Any) -> Dim:
+    left, right = operands
     factor = _Derived(f"{label}({left}, {right})", function, (left, right), low, bound)
     return _polynomial({(factor,): 1})
 
@@ -198,7 +199,7 @@ def _floor_divide(left: _Terms, right: _Terms) -> Dim:
     low, high = (end if isinstance(end, float) else end // least for end in _ends(top))
     if isinstance(bottom, Size):
         low, high = min_of(low, 0), max_of(high, 0)
-    return _derive("floordiv", operator.floordiv, top, bottom, low, high)
+    return _derive("floordiv", operator.floordiv, [top, bottom], low, high)
 
 
 def _modulo(left: _Terms, right: _Terms) -> Dim:
@@ -207,7 +208,7 @@ def _modulo(left: _Terms, right: _Terms) -> Dim:
     top, bottom = _polynomial(left), _polynomial(right)
     if not provably(operator.ge, bottom, 0):
         return combine(operator.mod, top, bottom)
-    return _derive("mod", operator.mod, top, bottom, 0, max_of(_high(bottom) - 1, 0))
+    return _derive("mod", operator.mod, [top, bottom], 0, max_of(_high(bottom) - 1, 0))
 
 
 def _ends(size: Dim) -> tuple[Any, Any]:

@@ -98,7 +98,9 @@ def _split_off_views(
     """
     nodes = {each for each in returned if isinstance(each, fx.Node)}
     sharers = Counter(map(base_of, nodes))
-    epilogue, copies, computed = fx.Graph(), {}, []
+    epilogue = fx.Graph()
+    copies: dict[fx.Node, fx.Node] = {}
+    computed: list[fx.Node] = []
 
     def take(node: fx.Node) -> fx.Node:
         if node not in copies:

@@ -91,7 +91,8 @@ class Translation:
         self.graph.outputs = [self._as_ref(self._values[node]).id for node in outputs]
 
     def _add_input(self, node: fx.Node, value: Any) -> None:
-        number, template = len(self.graph.inputs), None
+        number = len(self.graph.inputs)
+        template: Any = None
         # A token looks like a tensor here, but a call may pass None for it.
         effects = torch.ops.higher_order.with_effects
         is_token = any(user.target is effects and user.args[0] is node for user in node.users)

@@ -45,7 +45,7 @@ class SizeTable:
             return int(expr)
         if expr in self._known:
             return self._known[expr]
-        parts = [self._convert(arg) for arg in expr.args]
+        parts: list[Any] = [self._convert(arg) for arg in expr.args]
         if not parts or any(part is None for part in parts):
             return None
         if expr.is_Pow and isinstance(parts[1], int) and parts[1] > 0:

@@ -25,7 +25,8 @@ def call(op: Op, bound: Sequence[Any]) -> Any:
     precision = jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
     with width, precision:
         arguments = map_leaves(_as_jax, list(bound))
-        blank, measured = trace.current(), {}
+        blank = trace.current()
+        measured: dict[str, Any] = {}
         while True:
             context = replace(blank, measured=measured, created=[], memo={})
             try:

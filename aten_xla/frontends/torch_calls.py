@@ -107,7 +107,7 @@ def execute(
         (each.shape, each.dtype, each.stride()) if isinstance(each, torch.Tensor) else type(each)
         for each in inputs
     )
-    key = (flat.key, described, device, torch.get_default_dtype())
+    key: Any = (flat.key, described, device, torch.get_default_dtype())
     if (program := _programs.get(key)) is None:
         templates = [
             (
