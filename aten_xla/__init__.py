@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "ExportError": "frontends.export",
     "FallbackError": "_core.errors",
     "FallbackWarning": "_core.errors",
     "Padded": "_core.tensors",
