@@ -2175,6 +2175,28 @@ ops:
     dtype: self.dtype
     lower: strided_read(self, size, stride, storage_offset)
 
+  # The copying views that torch has no decomposition for.
+  - func: _conj_copy(Tensor self) -> Tensor
+    composite: _conj(self)
+
+  - func: detach_copy(Tensor self) -> Tensor
+    composite: detach(self)
+
+  - func: select_copy.int(Tensor self, int dim, SymInt index) -> Tensor
+    composite: select(self, dim, index)
+
+  - func: slice_copy.Tensor(Tensor self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor
+    composite: slice(self, dim, start, end, step)
+
+  - func: split_copy.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]
+    composite: split(self, split_size, dim)
+
+  - func: view_as_complex_copy(Tensor self) -> Tensor
+    composite: view_as_complex(self)
+
+  - func: view_as_real_copy(Tensor self) -> Tensor
+    composite: view_as_real(self)
+
   # == Joining and rearranging ==
 
   - func: cat(Tensor[] tensors, int dim=0) -> Tensor
@@ -2557,6 +2579,16 @@ ops:
     let:
       chosen: masked_select(grad_output, mask)
     composite: reshape(constant_pad_nd(chosen, [0, math.prod(sizes) - chosen.size]), sizes)
+
+  - func: _pack_padded_sequence(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)
+    let:
+      steps: transpose(input, 0, 1) if batch_first else input
+      alive: lt(unsqueeze(arange(steps.shape[0]), 1), lengths)
+      widths: sum(alive, [1])
+    check:
+      - rank(lengths, 1, name="lengths")
+      - sequence_lengths(lengths, longest=size_along(input, int(batch_first)))
+    composite: (index(steps, [alive]), index(widths, [gt(widths, 0)]))
 
   - func: repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor
     check: valid_repeats(repeats, output_size)

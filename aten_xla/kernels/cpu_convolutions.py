@@ -65,7 +65,7 @@ def _by_columns(x: Array, weight: Array, window: Window) -> Array:
 
 def _native(x: Array, weight: Array, window: Window) -> Array:
     image = "DHW"[-window.rank :]
-    return lax.conv_general_dilated(
+    output = lax.conv_general_dilated(
         x,
         weight,
         window.stride,
@@ -74,6 +74,8 @@ def _native(x: Array, weight: Array, window: Window) -> Array:
         dimension_numbers=(f"N{image}C", f"OI{image}", f"N{image}C"),
         feature_group_count=window.groups,
     )
+    # The gradient of a transposed convolution can have room for more steps than its input took.
+    return fit(output, (x.shape[0], *window.steps, len(weight)))
 
 
 def _plain(x: Array, weight: Array, window: Window) -> Array:

@@ -147,6 +147,26 @@ OPS.append(
 )
 
 
+# --- aten::_pack_padded_sequence [d6a8a4bf74]
+def compose__pack_padded_sequence(
+    ops: rt.Namespace, input: rt.Tensor, lengths: rt.Tensor, batch_first: bool
+) -> Any:
+    rules.rank(lengths, 1, name="lengths")
+    rules.sequence_lengths(lengths, longest=rules.size_along(input, int(batch_first)))
+    steps = ops.transpose(input, 0, 1) if batch_first else input
+    alive = ops.lt(ops.unsqueeze(ops.arange(steps.shape[0]), 1), lengths)
+    widths = ops.sum(alive, [1])
+    return (ops.index(steps, [alive]), ops.index(widths, [ops.gt(widths, 0)]))
+
+
+OPS.append(
+    rt.Op(
+        "aten::_pack_padded_sequence(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)",
+        compose=compose__pack_padded_sequence,
+    )
+)
+
+
 # --- aten::repeat_interleave.Tensor [26d18b841d]
 def sizes_repeat_interleave_tensor(
     repeats: rt.Tensor, output_size: rt.Dim | None

@@ -642,4 +642,104 @@ OPS.append(
     )
 )
 
+
+# --- aten::_conj_copy [9fa0cad9c3]
+def compose__conj_copy(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    return ops._conj(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::_conj_copy(Tensor self) -> Tensor",
+        compose=compose__conj_copy,
+    )
+)
+
+
+# --- aten::detach_copy [ba6acbb19c]
+def compose_detach_copy(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    return ops.detach(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::detach_copy(Tensor self) -> Tensor",
+        compose=compose_detach_copy,
+    )
+)
+
+
+# --- aten::select_copy.int [dc409041ae]
+def compose_select_copy_int(ops: rt.Namespace, self: rt.Tensor, dim: int, index: rt.Dim) -> Any:
+    return ops.select(self, dim, index)
+
+
+OPS.append(
+    rt.Op(
+        "aten::select_copy.int(Tensor self, int dim, SymInt index) -> Tensor",
+        compose=compose_select_copy_int,
+    )
+)
+
+
+# --- aten::slice_copy.Tensor [829e971f29]
+def compose_slice_copy_tensor(
+    ops: rt.Namespace,
+    self: rt.Tensor,
+    dim: int,
+    start: rt.Dim | None,
+    end: rt.Dim | None,
+    step: rt.Dim,
+) -> Any:
+    return ops.slice(self, dim, start, end, step)
+
+
+OPS.append(
+    rt.Op(
+        "aten::slice_copy.Tensor(Tensor self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor",
+        compose=compose_slice_copy_tensor,
+    )
+)
+
+
+# --- aten::split_copy.Tensor [644922248d]
+def compose_split_copy_tensor(
+    ops: rt.Namespace, self: rt.Tensor, split_size: rt.Dim, dim: int
+) -> Any:
+    return ops.split(self, split_size, dim)
+
+
+OPS.append(
+    rt.Op(
+        "aten::split_copy.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]",
+        compose=compose_split_copy_tensor,
+    )
+)
+
+
+# --- aten::view_as_complex_copy [c15394b20a]
+def compose_view_as_complex_copy(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    return ops.view_as_complex(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::view_as_complex_copy(Tensor self) -> Tensor",
+        compose=compose_view_as_complex_copy,
+    )
+)
+
+
+# --- aten::view_as_real_copy [3f0411af87]
+def compose_view_as_real_copy(ops: rt.Namespace, self: rt.Tensor) -> Any:
+    return ops.view_as_real(self)
+
+
+OPS.append(
+    rt.Op(
+        "aten::view_as_real_copy(Tensor self) -> Tensor",
+        compose=compose_view_as_real_copy,
+    )
+)
+
 # --- end

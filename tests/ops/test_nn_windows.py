@@ -160,3 +160,12 @@ def test_patches_with_dilation_stride_and_padding():
 def test_time_first_convolution():
     args = (torch.randn(6, 2, 3), torch.randn(3, 3, 4), torch.randn(4), 2)
     assert_mirrored("conv_tbc", torch.conv_tbc, *args)
+
+
+def test_transposed_convolution_whose_output_padding_exceeds_its_stride():
+    x, weight = torch.randn(1, 2, 4, 4), torch.randn(2, 2, 3, 3)
+    geometry = ([2, 1], [2, 3], [4, 4], True, [3, 1], 1)
+    grad = torch.ops.aten.convolution(x, weight, None, *geometry)
+    args = (grad, x, weight, [2], *geometry, [True, True, True])
+    expected = torch.ops.aten.convolution_backward(*args)
+    torch.testing.assert_close(ops.convolution_backward(*args), expected, rtol=1e-5, atol=1e-4)
