@@ -161,3 +161,13 @@ def test_matrix_rank_writes_to_out(device):
     out = torch.zeros(1, dtype=torch.int64, device=device)
     torch.linalg.matrix_rank(torch.eye(3, device=device)[None], hermitian=True, out=out)
     assert out.tolist() == [3]
+
+
+def test_packed_sequences(device):
+    def run(layer, x):
+        packed = torch.nn.utils.rnn.pack_padded_sequence(x, [2, 4, 2], enforce_sorted=False)
+        return torch.nn.utils.rnn.pad_packed_sequence(layer(packed)[0])[0].cpu()
+
+    layer, x = torch.nn.LSTM(2, 3), torch.randn(5, 3, 2)
+    expected = run(layer, x)
+    torch.testing.assert_close(run(layer.to(device), x.to(device)), expected)

@@ -52,7 +52,16 @@ def _matrix_rank_into(*args: Any, out: Tensor, **kwargs: Any) -> Tensor:
     return out.resize_(rank.shape).copy_(rank)
 
 
+def _pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+    """The lengths come from the host and the batch sizes must stay there, as on CUDA."""
+    steps = input.transpose(0, 1) if batch_first else input
+    rows = torch.arange(steps.shape[0] * steps.shape[1], device="cpu").view(steps.shape[:2])
+    chosen, batch_sizes = aten._pack_padded_sequence(rows, lengths.cpu(), False)
+    return steps.flatten(0, 1).index_select(0, chosen.to(input.device)), batch_sizes
+
+
 KERNELS: dict[Any, Callable[..., Any]] = {
+    aten._pack_padded_sequence.default: _pack,
     aten._thnn_fused_lstm_cell.default: _lstm_cell,
     aten._thnn_fused_gru_cell.default: _gru_cell,
     **{
