@@ -105,8 +105,11 @@ def concatenated(tensors: Sequence[Tensor], *, axis: int, result: Any) -> Finish
     arrays = [convert(data_of(piece), result.dtype) for piece in pieces]
     joined = jnp.concatenate(arrays, axis)
     offset: Dim = 0
+    # Symbols may cancel, as in `n + (10 - n)`, so a fixed offset can still follow padding.
+    follows_padding = False
     for piece, array in zip(pieces, arrays):
-        if isinstance(offset, Size):
-            joined = lax.dynamic_update_slice_in_dim(joined, array, offset.value, axis)
+        if follows_padding:
+            joined = lax.dynamic_update_slice_in_dim(joined, array, value_of(offset), axis)
         offset = offset + piece.shape[axis]
+        follows_padding |= isinstance(piece.shape[axis], Size)
     return Finished(with_shape(joined, result.shape))
