@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from aten_xla._core.symbols import Symbol
@@ -44,3 +44,15 @@ class NeedsBucket(RuntimeError):
 
 class NeedsExact(NeedsBucket):
     """The op cannot go on until the values of these symbols are read."""
+
+
+class BoundsDiffer(NeedsExact):
+    """Two sizes are checked to be equal, but their tensors are padded to different bounds."""
+
+    def __init__(self, symbols: Iterable[Symbol], left: Any, right: Any) -> None:
+        super().__init__(symbols)
+        self.left, self.right = left, right
+
+
+class Undecided(NeedsExact):
+    """A rule branches on these symbols. A narrower range may settle it as well as their values."""

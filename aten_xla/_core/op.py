@@ -14,15 +14,16 @@ import torch
 
 from aten_xla._core import trace
 from aten_xla._core.derivatives import with_derivative
-from aten_xla._core.errors import NeedsBucket, NeedsExact, Rejected
+from aten_xla._core.errors import BoundsDiffer, NeedsBucket, NeedsExact, Rejected
 from aten_xla._core.signature import Kind, Signature, is_tensor
-from aten_xla._core.sizes import Size, bound_of
+from aten_xla._core.sizes import Dim, Size, bound_of, identical
 from aten_xla._core.symbols import Number, symbols_of
 from aten_xla._core.tensors import (
     Padded,
     Selected,
     Spec,
     bounds,
+    data_of,
     describe,
     fill_padding,
     same_shape,
@@ -38,6 +39,8 @@ _CONCRETE_VALUE_NEEDED = (
 # times those of the op's largest operand.
 _COSTLY_ELEMENTS = 2**22
 _COSTLY_GROWTH = 8
+# Two sizes that rules work out from one operand could otherwise take turns for ever.
+_MOST_RENAMINGS = 16
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,19 @@ class Op:
 
     def apply(self, bound: Sequence[Any]) -> Any:
         args = self.signature.normalise(bound)
+        for _ in range(_MOST_RENAMINGS):
+            try:
+                return self._apply(args)
+            except BoundsDiffer as pair:
+                # A run-time check has them equal, so either size can stand for the other.
+                symbols = pair.symbols
+                renamed = _renamed(args, pair.right, pair.left)
+                if (renamed := renamed or _renamed(args, pair.left, pair.right)) is None:
+                    break
+                args = renamed
+        raise NeedsExact(symbols)
+
+    def _apply(self, args: list[Any]) -> Any:
         try:
             if self.compose is not None:
                 return self._compose(args)
@@ -234,6 +250,22 @@ class _Several(tuple[Any, ...]):
     @property
     def dtype(self) -> Any:
         return next(each for each in self if each is not None).dtype
+
+
+def _renamed(args: list[Any], old: Dim, new: Dim) -> list[Any] | None:
+    """The arguments with one symbolic size in place of another, or None if no tensor has it."""
+
+    def has_old(value: Any) -> bool:
+        return isinstance(value, Padded) and any(identical(size, old) for size in value.shape)
+
+    def rename(value: Any) -> Any:
+        if not has_old(value):
+            return value
+        return with_shape(data_of(value), [new if identical(n, old) else n for n in value.shape])
+
+    if isinstance(old, Size) and any(map(has_old, leaves(args))):
+        return list(map_leaves(rename, args))
+    return None
 
 
 def _with_clean_padding(value: Any) -> Any:

@@ -13,6 +13,13 @@ def inside_jax_trace() -> bool:
     return not trace_state_clean()
 
 
+def inside_torch_transform() -> bool:
+    """Whether tensors may carry tangents, or be wrapped by ``torch.func``."""
+    return (
+        torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    )
+
+
 def synchronous_cpu() -> Any:
     """A CPU device that runs a program on the calling thread.
 

@@ -279,12 +279,20 @@ class Size(Scalar):
 
     __add__, __radd__ = _arithmetic("add", _add)
     __sub__, __rsub__ = _arithmetic("sub", lambda left, right: _add(left, right, -1))
-    __mul__, __rmul__ = _arithmetic("mul", _multiply)
+    _product = _arithmetic("mul", _multiply)[0]
     __floordiv__, __rfloordiv__ = _arithmetic("floordiv", _floor_divide)
     __mod__, __rmod__ = _arithmetic("mod", _modulo)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+
+    def __mul__(self, other: Any) -> Any:
+        return _Share(self, other) if _is_positive_float(other) else self._product(other)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> Any:
+        return _Share(self, 1.0) / other
 
     def __neg__(self) -> Dim:
         return 0 - self
@@ -302,6 +310,56 @@ class Size(Scalar):
 
     def __repr__(self) -> str:
         return self._text
+
+
+def _is_positive_float(value: Any) -> bool:
+    return isinstance(value, float) and 0 < value < math.inf
+
+
+class _Share(Number):
+    """``size * factor`` or ``size / parts``. Rounded, it is a size again, with a bound."""
+
+    def __init__(self, size: Size, factor: float, parts: int = 1) -> None:
+        super().__init__(float, size.symbols, lambda: size.value * factor / parts)
+        self._size, self._factor, self._parts = size, factor, parts
+        self._is_whole = factor == 1 and parts == 1
+
+    def __mul__(self, other: Any) -> Any:
+        if self._is_whole and _is_positive_float(other):
+            return _Share(self._size, other)
+        return super().__mul__(other)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> Any:
+        if self._is_whole and isinstance(other, int | float) and other >= 1 and other % 1 == 0:
+            return _Share(self._size, 1.0, int(other))
+        return super().__truediv__(other)
+
+    def __ceil__(self) -> Dim:
+        return self._rounded("ceil", self._parts - 1)
+
+    def __floor__(self) -> Dim:
+        return self._rounded("floor", 0)
+
+    def __trunc__(self) -> Dim:  # type: ignore[override]
+        return self.__floor__() if self._size >= 0 else self.__ceil__()
+
+    def _rounded(self, way: str, extra: int) -> Dim:
+        if self._factor == 1:
+            # XLA divides floats by multiplying with a reciprocal, which may miss a whole number.
+            return (self._size + extra) // self._parts
+        ends = _ends(self._size)
+        if not all(isinstance(end, int) for end in ends):
+            self._read()
+
+        def scaled(size: Any, factor: float) -> Any:
+            if isinstance(size, jax.Array):
+                return getattr(jnp, way)(size * factor).astype(size.dtype)
+            return getattr(math, way)(size * factor)
+
+        low, bound = (scaled(end, self._factor) for end in ends)
+        return _derive(way, scaled, [self._size, self._factor], low, bound)
 
 
 def symbol(name: str, bound: float = math.inf, low: int = 0) -> Dim:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from aten_xla._core.dtypes import DType, category
-from aten_xla._core.errors import NeedsBucket, NeedsExact
+from aten_xla._core.errors import NeedsBucket, NeedsExact, Undecided
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,8 @@ class Scalar(Symbolic):
     __rtruediv__ = _operator(lambda left, right: 1.0 * right / left, float)
     __and__ = __rand__ = _operator(operator.and_)
     __or__ = __ror__ = _operator(operator.or_)
+    __xor__ = __rxor__ = _operator(operator.xor)
+    __pos__ = _operator(operator.pos)
     __neg__, __abs__ = _operator(operator.neg), _operator(abs)
     __lt__, __le__ = _operator(operator.lt, bool), _operator(operator.le, bool)
     __gt__, __ge__ = _operator(operator.gt, bool), _operator(operator.ge, bool)
@@ -138,7 +140,11 @@ class Scalar(Symbolic):
     def _read(self, *_: Any) -> NoReturn:
         raise NeedsExact(self.symbols)
 
-    __bool__ = __index__ = __int__ = __float__ = __round__ = __trunc__ = __rpow__ = _read
+    def __bool__(self) -> NoReturn:
+        raise Undecided(self.symbols)
+
+    __index__ = __int__ = __float__ = __round__ = __trunc__ = __rpow__ = _read
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _read
 
 
 class Number(Scalar):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
+from aten_xla._core.errors import NeedsBucket, NeedsExact, Undecided
 from aten_xla.execution.graph import Variable
 
 _SMALLEST_BUCKET = 8
@@ -22,6 +23,16 @@ def bucket(size: int) -> int:
     power = max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())
     halfway = power * 3 // 4
     return halfway if power > _FINER_FROM and size <= halfway else power
+
+
+def _least_in(bound: int) -> int:
+    """The smallest size that has this bucket, leaving out 0 and 1, which many rules single out."""
+    if bound == _SMALLEST_BUCKET:
+        return 2
+    return (
+        max(each for each in (bound // 2, bound * 2 // 3, bound * 3 // 4) if bucket(each) == each)
+        + 1
+    )
 
 
 class Exact(NamedTuple):
@@ -56,13 +67,23 @@ class Policy:
         self.variables = dict(variables)
         self._exact: set[str] = set()
         self._bucketed: set[str] = set()
+        # For a symbol that a rule branches on, the buckets in which the branch may go either way.
+        self._undecided: dict[str, set[int]] = {}
         self._first: dict[str, Any] = {}
         self._varied: set[str] = set()
         self._calls: Counter[Hashable] = Counter()
         self._earned: set[Hashable] = set()
 
-    def tighten(self, name: str, to_exact: bool) -> None:
-        (self._exact if to_exact or name in self._bucketed else self._bucketed).add(name)
+    def tighten(self, name: str, need: type[NeedsBucket], value: Any) -> None:
+        if need is Undecided and type(value) is int:
+            if name in self._undecided:
+                self._undecided[name].add(bucket(value))
+            self._undecided.setdefault(name, set())
+            self._bucketed.add(name)
+        elif issubclass(need, NeedsExact) or name in self._bucketed:
+            self._exact.add(name)
+        else:
+            self._bucketed.add(name)
 
     def choose(self, values: Mapping[str, Any], bucketing: bool) -> tuple[Treatment, ...]:
         """A treatment for each variable, in order. Together they key the executable."""
@@ -98,6 +119,10 @@ class Policy:
         if value < low or not (bucketing if from_data else pad):
             return _exact(value)
         bound = bucket(value)
+        if name in self._undecided:
+            low = _least_in(bound)
+            if value < low or bound in self._undecided[name]:
+                return _exact(value)
         return Range(low, min(bound, max(variable.symbol.bound, value)), loose=False)
 
     def _has_earned(self, values: Mapping[str, Any]) -> bool:

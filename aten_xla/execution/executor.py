@@ -91,8 +91,11 @@ class _Junction:
         start: int,
         templates: Mapping[int, Any],
         variables: Mapping[str, Variable],
+        operands: Sequence[Any] = (),
     ) -> None:
         self.program, self.start, self.variables = program, start, variables
+        shapes = [each.shape if isinstance(each, Spec) else [each] for each in operands]
+        self._sizes = [size for shape in shapes for size in shape if isinstance(size, Size)]
         last_use = program.graph.last_use
         self.templates = {n: each for n, each in templates.items() if last_use.get(n, -1) >= start}
         self._unknown = [number for number, each in self.templates.items() if each is None]
@@ -101,6 +104,8 @@ class _Junction:
 
     def stage(self, values: Sequence[Any], symbols: dict[str, Any]) -> _Stage:
         seen = {number: _observe(number, values[number], symbols) for number in self._unknown}
+        if self._sizes:
+            seen = {number: self._named(number, each, symbols) for number, each in seen.items()}
         key = tuple(
             (each, each.type) if isinstance(each, Variable) else each for each in seen.values()
         )
@@ -111,6 +116,15 @@ class _Junction:
             templates, variables = self.templates | seen, {**self.variables, **scalars}
             stage = self._stages.put(key, _Stage(self.program, self.start, templates, variables))
         return stage
+
+    def _named(self, number: int, template: Any, symbols: Mapping[str, Any]) -> Any:
+        """Give a fallback's result its operands' symbols, so that the next stage can pad it."""
+        if not isinstance(template, Spec):
+            return template
+        known = {size.evaluate(lambda each: symbols[each.name]): size for size in self._sizes[::-1]}
+        varying = self.program.graph.varying.get(number, ())
+        shape = (known.get(n, n) if axis in varying else n for axis, n in enumerate(template.shape))
+        return Spec(shape, template.dtype)
 
 
 def _observe(number: int, value: Any, symbols: dict[str, Any]) -> Any:
@@ -162,7 +176,7 @@ class _Stage:
                     )
             except tracer.Tighten as request:
                 for name in request.names:
-                    policy.tighten(name, request.to_exact)
+                    policy.tighten(name, request.need, symbols[name])
             else:
                 return executable.run(values, symbols, seed, executable.fresh)
 
@@ -241,9 +255,10 @@ class _Executable:
         self._next = None
         if resume < len(graph.nodes):
             templates = {**stage.templates, **plan.tensors_out, **plan.host_out}
+            operands = [templates.get(n) for n in (self._fallback.reads if self._fallback else ())]
             templates |= dict.fromkeys(self._fallback.results if self._fallback else ())
             variables = stage.policy.variables | plan.scalars_out
-            self._next = _Junction(self.program, resume, templates, variables)
+            self._next = _Junction(self.program, resume, templates, variables, operands)
         self._dead = [number for number in stage.templates if graph.last_use[number] < resume] * (
             self._next is not None
         )

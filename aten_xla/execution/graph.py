@@ -85,6 +85,8 @@ class Graph:
     orders: dict[int, Order] = field(default_factory=dict)
     # Inputs that stay at one address from call to call, as weights do.
     resident: frozenset[int] = frozenset()
+    # The axes of a value that may differ in size from call to call, where the front end knows.
+    varying: dict[int, list[int]] = field(default_factory=dict)
 
     @cached_property
     def last_use(self) -> dict[int, int]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from aten_xla._core import trace
 from aten_xla._core.dtypes import convert
-from aten_xla._core.errors import NeedsBucket, NeedsExact, Unsupported
+from aten_xla._core.errors import NeedsBucket, Unsupported
 from aten_xla._core.signature import is_tensor
 from aten_xla._core.sizes import Size, evaluate
 from aten_xla._core.symbols import Number, Symbol, scalar_type, symbols_of
@@ -25,11 +25,11 @@ from aten_xla.execution.transfers import inverse
 
 
 class Tighten(Exception):
-    """The trace cannot go on unless these symbols of its inputs are bucketed or exact."""
+    """The trace cannot go on unless more is known of these symbols of its inputs."""
 
-    def __init__(self, names: list[str], to_exact: bool) -> None:
+    def __init__(self, names: list[str], need: type[NeedsBucket]) -> None:
         self.names = names
-        self.to_exact = to_exact
+        self.need = need
 
 
 @dataclass
@@ -114,7 +114,7 @@ class _Attempt:
         if places := [self.created[name][0] for name in names if name in self.created]:
             return Ending(min(places), measures=True)
         if inputs := [name for name in names if name in self.treatments]:
-            raise Tighten(inputs, isinstance(need, NeedsExact))
+            raise Tighten(inputs, type(need))
         return Ending(self.context.position, refusal=str(need))
 
     def _note_created(self) -> None:

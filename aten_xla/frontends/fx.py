@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -19,6 +20,7 @@ from aten_xla._core.symbols import Symbol
 from aten_xla._core.tensors import Spec, data_of, with_shape
 from aten_xla.execution.graph import Graph, Node, Order, Ref, Variable
 from aten_xla.execution.transfers import memory_order
+from aten_xla.frontends import redrawing
 from aten_xla.frontends.fx_sizes import SizeTable, example
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -27,6 +29,8 @@ _SCALAR_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     torch.sym_max: max_of,
     torch.sym_min: min_of,
     torch.sym_float: lambda number: 1.0 * number,
+    torch.sym_int: math.trunc,
+    torch.sym_ite: lambda truth, yes, no: yes if truth else no,
     torch.sym_not: lambda truth: truth == 0,
     torch.sym_sum: lambda *terms: sum(leaves(terms)),
 }
@@ -124,7 +128,7 @@ class Translation:
         return result
 
     def _add_call(self, node: fx.Node) -> None:
-        result = value_of(node)
+        result = redrawing.fake_result(node) if redrawing.wraps_a_draw(node) else value_of(node)
         if isinstance(result, torch.SymInt) and (size := self.sizes.find(result)) is not None:
             self._values[node] = size
             return
@@ -141,6 +145,9 @@ class Translation:
         refs = _numbered(result, self._numbers)
         for ref, leaf in zip(leaves(refs), leaves(result)):
             self._note_order(ref.id, leaf)
+            if isinstance(leaf, torch.Tensor) and is_readable(leaf):
+                sizes = enumerate(leaf.shape)
+                self.graph.varying[ref.id] = [i for i, n in sizes if isinstance(n, torch.SymInt)]
         numbers = [ref.id for ref in leaves(refs)]
         first = value_of(node.args[0]) if node.args else None
         is_strided = isinstance(first, torch.Tensor) and is_readable(first)
@@ -161,6 +168,9 @@ class Translation:
             # torch orders an op that can only raise with a token. Checks keep their own order.
             op = registry.for_torch(node.args[1]) if all(map(is_readable, touched)) else None
             return node.args[1].name(), op and (lambda token, _, *a, **k: (token, op(*a, **k)))
+        if redrawing.wraps_a_draw(node):
+            name, lower = redrawing.lowering(node)
+            return name, lower if all(map(is_readable, touched)) else None
         if isinstance(target, torch._ops.HigherOrderOperator):
             from aten_xla.frontends import control_flow
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
 import torch
 
-from aten_xla._core import registry, trace
+from aten_xla._core import private, registry, trace
 from aten_xla._core.dtypes import as_dtype
 from aten_xla._core.op import Op, leaves, map_leaves
 from aten_xla._core.signature import Kind
@@ -132,28 +132,74 @@ def execute(
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, flat: Flat, device: Any, seed: Any, *inputs: Any) -> tuple[Any, ...]:
-        ctx.call = (flat, device, seed)
-        ctx.numbers = [None if isinstance(each, torch.Tensor) else each for each in inputs]
-        ctx.save_for_backward(
-            *(each if isinstance(each, torch.Tensor) else None for each in inputs)
-        )
-        ctx.set_materialize_grads(False)
+    def forward(flat: Flat, device: Any, seed: Any, *inputs: Any) -> tuple[Any, ...]:
         return tuple(execute(flat, inputs, device, seed))
 
     @staticmethod
+    def setup_context(ctx: Any, arguments: Sequence[Any], results: Sequence[Any]) -> None:
+        ctx.call, inputs = arguments[:3], arguments[3:]
+        ctx.numbers = [None if isinstance(each, torch.Tensor) else each for each in inputs]
+        tensors = [each if isinstance(each, torch.Tensor) else None for each in inputs]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.results = [(each.shape, each.dtype) if _is_inexact(each) else None for each in results]
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        flat, device, seed = ctx.call
-        inputs = [n if each is None else each for each, n in zip(ctx.saved_tensors, ctx.numbers)]
+        (flat, device, seed), inputs = ctx.call, _saved_inputs(ctx)
         wanted, given = ctx.needs_input_grad[3:], [each is not None for each in gradients]
         pullback = flat.pullback(len(inputs), wanted, given)
         present = [each for each in gradients if each is not None]
         found = iter(_run(pullback, [*inputs, *present], device, seed))
         return (None, None, None, *(next(found) if want else None for want in wanted))
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
+        """The pullback is linear in the gradients, so its own pullback pushes tangents forward."""
+        (flat, device, seed), inputs = ctx.call, _saved_inputs(ctx)
+        present = [each for each in tangents if each is not None]
+        zeros = [torch.zeros(n, dtype=kind, device=device) for n, kind in filter(None, ctx.results)]
+        moved = [each is not None for each in tangents[3:]]
+        pullback = flat.pullback(len(inputs), moved, [each is not None for each in ctx.results])
+        wanted = [False] * len(inputs) + [True] * len(zeros)
+        push = pullback.pullback(len(wanted), wanted, [True] * len(present))
+        found = iter(_run(push, [*inputs, *zeros, *present], device, seed) if zeros else ())
+        return tuple(None if each is None else next(found) for each in ctx.results)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, flat: Flat, device: Any, seed: Any, *inputs: Any) -> Any:
+        """One call for each example, which keeps every check on data."""
+
+        def example(index: int) -> Sequence[Any]:
+            given = zip(inputs, axes[3:])
+            picked = [each if axis is None else each.select(axis, index) for each, axis in given]
+            return _run(flat, picked, device, partial(draw, index))
+
+        def draw(index: int) -> int:
+            if info.randomness == "error":
+                raise RuntimeError(f"{flat.name} is random, so vmap needs its `randomness` option")
+            return int(seed()) ^ (index if info.randomness == "different" else 0)
+
+        if not info.batch_size:
+            raise NotImplementedError(f"{flat.name} cannot be mapped over an empty batch")
+        columns = zip(*map(example, range(info.batch_size)))
+        results = tuple(None if each[0] is None else torch.stack(each) for each in columns)
+        return results, tuple(None if each is None else 0 for each in results)
+
+
+def _saved_inputs(ctx: Any) -> list[Any]:
+    return [n if each is None else each for each, n in zip(ctx.saved_tensors, ctx.numbers)]
+
+
+def _is_inexact(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
 
 def _run(flat: Flat, inputs: Sequence[Any], device: torch.device, seed: Any) -> Sequence[Any]:
-    if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs):
+    if private.inside_torch_transform() or (
+        torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in inputs)
+    ):
         return _Differentiable.apply(flat, device, seed, *inputs)
     return execute(flat, inputs, device, seed)
 

@@ -72,6 +72,12 @@ def into(op: Op, bound: Sequence[Any], out: Any) -> Any:
         raise RuntimeError(
             f"{op.name}: out= does not support autograd, but an argument requires grad"
         )
+    if isinstance(out, torch.Tensor):
+        # An op that can be told its dtype computes in that of `out`, unless it is told another.
+        bound = [
+            out.dtype if each.name == "dtype" and value is None else value
+            for each, value in zip(op.signature.parameters, bound)
+        ]
     results, targets = leaves(plain(op, bound)), leaves(out)
     if len(results) != len(targets):
         raise TypeError(

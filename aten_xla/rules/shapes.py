@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from aten_xla._core import sizes, trace
-from aten_xla._core.errors import NeedsExact, Rejected
+from aten_xla._core.errors import BoundsDiffer, Rejected
 from aten_xla._core.op import leaves
 from aten_xla._core.sizes import Dim, Shape, Size, bound_of, identical, provably
 from aten_xla._core.symbols import symbols_of
@@ -57,7 +57,7 @@ def same_size(left: Dim, right: Dim, what: str = "sizes") -> Dim:
         trace.require(left == right, f"{what} must match, got {left} and {right}")
         # Padded operands line up only if their bounds do.
         if not identical(bound_of(left), bound_of(right)) and _has_values(left, right):
-            raise NeedsExact(symbols_of([left, right]))
+            raise BoundsDiffer(symbols_of([left, right]), left, right)
     return left
 
 

@@ -28,6 +28,7 @@ from aten_xla.rules.shapes import (
 
 # torch spells an open end of a slice as the largest int64.
 _OPEN_END = 2**62
+_MOST_CHUNKS = 16
 
 
 def inferred_shape(tensor: Tensor, size: Sequence[Dim]) -> Shape:
@@ -108,8 +109,17 @@ def equal_pieces(tensor: Tensor, dim: int, piece: Dim) -> list[Dim]:
     require(tensor.ndim > 0, "a 0-d tensor cannot be split")
     total = size_along(tensor, dim)
     require(piece > 0 or (piece == 0 and total == 0), "the size of a piece must be positive")
-    whole = 0 if identical(piece, 0) else max(int((total + piece - 1) // piece) - 1, 0)
+    whole = 0 if identical(piece, 0) else max(_piece_count(total, piece) - 1, 0)
     return [piece] * whole + [total - piece * whole]
+
+
+def _piece_count(total: Dim, piece: Dim) -> int:
+    if isinstance(piece, Size):
+        # `chunk` asks for pieces of this form, and gets all of them unless the total is small.
+        for count in range(1, _MOST_CHUNKS + 1):
+            if identical(piece, (total + count - 1) // count) and total > (count - 1) ** 2:
+                return count
+    return int((total + piece - 1) // piece)
 
 
 def halved(tensor: Tensor, dim: int) -> list[Dim]:
