@@ -75,6 +75,7 @@ def test_vmap_of_a_random_op_follows_its_option():
         ("sum", (torch.tensor([1e8, 1.0]), [0]), torch.float64),
         ("cumsum", (torch.tensor([1.5, 1.7]), 0), torch.int64),
         ("zeros", ([2],), torch.int64),
+        ("arange", (3,), torch.float32),
     ],
 )
 def test_out_gives_its_dtype_to_the_computation(name, args, dtype):

@@ -26,7 +26,7 @@ def filled_out(rows, x):
 ON_SELECTIONS = {
     "cat_of_sizes_that_cancel": filled_out,
     "differences": lambda rows, x: rows[1:] - rows[:-1],
-    "shares": lambda rows, x: (rows[: int(len(x) * 0.3)] * 1, rows[: rows.shape[0] // 3] * 1),
+    "rounded_share": lambda rows, x: x[: math.ceil(rows.shape[0] * 0.3)] * 2,
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from aten_xla._core.dtypes import to_torch
 from aten_xla._core.op import Op, leaves
 from aten_xla.frontends import torch_calls
 
@@ -72,12 +73,7 @@ def into(op: Op, bound: Sequence[Any], out: Any) -> Any:
         raise RuntimeError(
             f"{op.name}: out= does not support autograd, but an argument requires grad"
         )
-    if isinstance(out, torch.Tensor):
-        # An op that can be told its dtype computes in that of `out`, unless it is told another.
-        bound = [
-            out.dtype if each.name == "dtype" and value is None else value
-            for each, value in zip(op.signature.parameters, bound)
-        ]
+    bound = _computing_in(out, op, bound)
     results, targets = leaves(plain(op, bound)), leaves(out)
     if len(results) != len(targets):
         raise TypeError(
@@ -88,6 +84,15 @@ def into(op: Op, bound: Sequence[Any], out: Any) -> Any:
     for result, target in zip(results, targets):
         (target if target.shape == result.shape else target.resize_(result.shape)).copy_(result)
     return out
+
+
+def _computing_in(out: Any, op: Op, bound: Sequence[Any]) -> Sequence[Any]:
+    """An op that can be told its dtype computes in that of ``out``, unless it is told another."""
+    for index, parameter in enumerate(op.signature.parameters):
+        is_open = parameter.name == "dtype" and bound[index] is None and torch.is_tensor(out)
+        if is_open and to_torch(leaves(torch_calls.shapes_of(op, bound))[0].dtype) != out.dtype:
+            return [*bound[:index], out.dtype, *bound[index + 1 :]]
+    return bound
 
 
 def take_out(candidates: Sequence[Op], kwargs: dict[str, Any]) -> Any:
