@@ -342,7 +342,7 @@ class _Share(Number):
     def __floor__(self) -> Dim:
         return self._rounded("floor", 0)
 
-    def __trunc__(self) -> Dim:  # type: ignore[override]
+    def __trunc__(self) -> Dim:
         return self.__floor__() if self._size >= 0 else self.__ceil__()
 
     def _rounded(self, way: str, extra: int) -> Dim:
