@@ -17,8 +17,10 @@ _FAITHFUL = {"xla_allow_excess_precision": False}
 # The default order starts independent work early, which keeps more memory alive. Temporaries of
 # over 32 MB are mapped afresh on every call, and then page faults cost more than the overlap gains.
 _FRUGAL_ON_CPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-# A program this small runs in microseconds however it is compiled, and compiles 3x sooner so.
+# With so few elements, in all or for each operation, dispatch costs more than unoptimised loops
+# do, and the program compiles 3x sooner.
 _TINY_ELEMENTS = 2**13
+_TINY_OPERATION = 2**9
 _QUICK_ON_CPU = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_use_fusion_emitters": False,
@@ -59,7 +61,8 @@ def _keep_executables_in(folder: str) -> None:
 def compile_traced(traced: Any, device: torch.device) -> Any:
     options: dict[str, Any] = dict(_FAITHFUL)
     if device.type == "cpu":
-        options |= _QUICK_ON_CPU if _elements(traced.jaxpr) < _TINY_ELEMENTS else _FRUGAL_ON_CPU
+        tiny = max(_TINY_ELEMENTS, _TINY_OPERATION * len(traced.jaxpr.eqns))
+        options |= _QUICK_ON_CPU if _elements(traced.jaxpr) < tiny else _FRUGAL_ON_CPU
     lowered = traced.lower()
     _keep_executables_in(defaults().cache_dir)
     while True:
