@@ -1,5 +1,8 @@
 """CUDA tensors through XLA. These skip where torch or JAX has no GPU."""
 
+import subprocess
+import sys
+
 import jax
 import pytest
 import torch
@@ -14,6 +17,23 @@ from generated import ops
 pytestmark = pytest.mark.skipif(
     not torch.cuda.is_available() or jax.default_backend() != "gpu", reason="needs a GPU"
 )
+
+
+def runs_alone(request):
+    return all(item.path == request.path for item in request.session.items)
+
+
+@pytest.fixture(autouse=True)
+def apart_from_the_lazy_device(request):
+    # Once a process has registered the lazy device, torch's autograd fails on CUDA tensors.
+    if runs_alone(request) == (request.function is test_in_a_process_of_their_own):
+        pytest.skip("these tests run either directly or in a process of their own")
+
+
+def test_in_a_process_of_their_own():
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no", __file__]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.fixture(autouse=True)
