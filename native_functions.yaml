@@ -1355,6 +1355,14 @@ ops:
       other: tie_share(grad, self, other)
     onnx: And(self, other) if is_bool(result) else Min(self, other)
 
+  - func: max.other(Tensor self, Tensor other) -> Tensor
+    composite: maximum(self, other)
+    variants: [out]
+
+  - func: min.other(Tensor self, Tensor other) -> Tensor
+    composite: minimum(self, other)
+    variants: [out]
+
   - func: fmax(Tensor self, Tensor other) -> Tensor
     family: extremum
     lower: jnp.where((self >= other) | jnp.isnan(other), self, other)
@@ -2241,23 +2249,27 @@ ops:
     family: identity
     check: representable(value, self.dtype)
     shape: constant_padded_shape(self, pad)
-    dynamic:
-      - masked(self, along=range(self.ndim - len(pad) // 2, self.ndim), fill=value)
-      - free(pad)
+    dynamic: framed(self, pad, value)
     lower: pad_with_constant(self, pad, value, result.shape)
 
   - func: tril(Tensor self, SymInt diagonal=0) -> Tensor
     family: identity
     check:
       self.ndim >= 2: the input must have at least 2 dimensions
-    lower: jnp.tril(self, diagonal)
+    dynamic:
+      - free(self)
+      - by_value(diagonal)
+    lower: triangle_of(self, diagonal, upper=False)
     variants: [inplace, out]
 
   - func: triu(Tensor self, SymInt diagonal=0) -> Tensor
     family: identity
     check:
       self.ndim >= 2: the input must have at least 2 dimensions
-    lower: jnp.triu(self, diagonal)
+    dynamic:
+      - free(self)
+      - by_value(diagonal)
+    lower: triangle_of(self, diagonal, upper=True)
     variants: [inplace, out]
 
   - func: slice_scatter(Tensor self, Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor

@@ -84,3 +84,14 @@ def test_out_gives_its_dtype_to_the_computation(name, args, dtype):
         for namespace in (ops, torch.ops.aten)
     )
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_a_compiled_optimizer_step_has_no_fallback():
+    weights = [torch.ones(3, requires_grad=True) for _ in range(2)]
+    first, second = (torch.optim.AdamW([each], lr=0.1) for each in weights)
+    for weight, step in zip(weights, (compiled(first.step, fullgraph=False), second.step)):
+        for scale in (1.0, -3.0):
+            weight.grad = torch.arange(3.0) * scale
+            step()
+    torch.testing.assert_close(*weights)
+    assert not fallbacks()

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from cases import CASES
+from safetensors.torch import load_file, save_file
 from support import assert_matches_eager, compiled, compiles, fallbacks, skip_if_torch_cannot_trace
 from torch import nn
 
@@ -176,6 +177,21 @@ def test_a_weight_that_others_can_see_is_not_moved():
     memory.mul_(3)
     assert model.weight.data_ptr() == memory[1:].data_ptr()
     torch.testing.assert_close(function(x), model(x))
+
+
+@torch.no_grad()
+def test_a_mapped_weight_is_moved_and_one_from_numpy_is_not(tmp_path):
+    model, x = nn.Linear(16, 16), torch.randn(2, 16)
+    save_file({"weight": torch.randn(16, 16)}, tmp_path / "weights", {"to": "shift the offset"})
+    model.weight.data = load_file(tmp_path / "weights")["weight"]
+    memory = torch.zeros(17).numpy()[1:]
+    model.bias.data = torch.from_numpy(memory)
+    assert model.weight.data_ptr() % 64
+    function = compiled(model)
+    function(x)
+    memory[:] = 5
+    torch.testing.assert_close(function(x), x @ model.weight.T + 5)
+    assert aten_xla.metrics.counters()["weight_copies"] == 2
 
 
 def test_buffers_and_inputs_are_mutated():

@@ -25,6 +25,9 @@ def filled_out(rows, x):
 
 ON_SELECTIONS = {
     "cat_of_sizes_that_cancel": filled_out,
+    "left_padding": lambda rows, x: F.pad(rows, (1, -1, 10 - rows.shape[0], 1), value=3.0),
+    "median": lambda rows, x: rows.detach().median(),
+    "moving_diagonal": lambda rows, x: x.tril(-rows.shape[0]) + x.triu(rows.shape[0] - 5),
     "differences": lambda rows, x: rows[1:] - rows[:-1],
     "rounded_share": lambda rows, x: x[: math.ceil(rows.shape[0] * 0.3)] * 2,
 }

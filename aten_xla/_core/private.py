@@ -1,5 +1,6 @@
 """The private APIs of torch and JAX that the executor uses, in one place."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -46,6 +47,19 @@ def realign(tensor: torch.Tensor) -> None:
     """
     storage = tensor.untyped_storage()
     # One use is the tensor's, and one is the `storage` object's.
-    if torch._C._storage_Use_Count(storage._cdata) <= 2 and not tensor.is_inference():
+    is_alone = torch._C._storage_Use_Count(storage._cdata) <= 2 and not tensor.is_inference()
+    # Memory that torch did not allocate may have another owner, such as a NumPy array.
+    if is_alone and (storage.resizable() or _is_private_file_mapping(tensor.data_ptr())):
         with torch.inference_mode(False):
             tensor.data = tensor.detach().clone()
+
+
+def _is_private_file_mapping(address: int) -> bool:
+    """Whether the memory is a copy-on-write view of a file. Only Linux says."""
+    maps = Path("/proc/self/maps")
+    for line in maps.read_text(errors="replace").splitlines() if maps.exists() else []:
+        span, permissions, _, _, inode = line.split()[:5]
+        start, end = (int(each, 16) for each in span.split("-"))
+        if start <= address < end:
+            return permissions.endswith("p") and inode != "0"
+    return False

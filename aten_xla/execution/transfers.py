@@ -99,12 +99,15 @@ def sender(
 
     # An array over a weight's own memory sees every later write to it, so it is made once.
     shared: dict[int, tuple[int, Any, Any]] = {}
+    tried = 0
 
     def send(tensor: torch.Tensor) -> Any:
         entry = shared.get(id(tensor))
         if entry is not None and entry[0] == tensor.data_ptr():
             return entry[1]
-        if tensor.data_ptr() % _ALIGNMENT and tensor.is_cpu:
+        nonlocal tried
+        if tensor.data_ptr() % _ALIGNMENT and tensor.is_cpu and tensor.data_ptr() != tried:
+            tried = tensor.data_ptr()
             private.realign(tensor)
         arranged = arrange(tensor)
         if arranged.data_ptr() == tensor.data_ptr() and tensor.numel():

@@ -29,7 +29,10 @@ def table() -> dict[Any, Callable[..., Any]]:
 def _table(_version: int) -> dict[Any, Callable[..., Any]]:
     found = {**decomposition_table, **core_aten_decompositions()}
     # Many decompositions end in prims, and each prim knows the ATen ops that compute it.
-    for prim in vars(torch._prims).values():
+    # Dynamo writes an optimizer's `addcmul_` with a prim of Inductor's.
+    from torch._inductor import inductor_prims
+
+    for prim in (*vars(torch._prims).values(), getattr(inductor_prims, "fma", None)):
         if isinstance(prim, torch._ops.OpOverload) and hasattr(prim, "impl_aten"):
             found.setdefault(prim, prim.impl_aten)
     return {

@@ -65,6 +65,15 @@ def pad_with_constant(tensor: Array, pad: Sequence[Dim], value: Any, shape: Sequ
     return lax.pad(tensor, convert(value, tensor.dtype), edges)
 
 
+def triangle_of(tensor: Array, diagonal: Any, upper: bool) -> Array:
+    """JAX's own functions take only a constant diagonal."""
+    if isinstance(diagonal, int):
+        return (jnp.triu if upper else jnp.tril)(tensor, diagonal)
+    offsets = jnp.arange(tensor.shape[-1]) - jnp.arange(tensor.shape[-2])[:, None]
+    kept = offsets >= diagonal if upper else offsets <= diagonal
+    return jnp.where(kept, tensor, jnp.zeros((), tensor.dtype))
+
+
 def xor_of_bits(tensor: Array, axes: Sequence[int]) -> Array:
     """Each element counts as the 64 bits of a float64 or an int64."""
     wide = convert(tensor, float if is_floating(tensor) else int)

@@ -11,8 +11,17 @@ import jax.numpy as jnp
 from jax import lax
 
 from aten_xla._core.dtypes import convert
-from aten_xla._core.sizes import Size, identical, min_of
-from aten_xla._core.tensors import Array, Spec, Tensor, data_of, fit, positions, with_shape
+from aten_xla._core.sizes import Size, identical, max_of, min_of
+from aten_xla._core.tensors import (
+    Array,
+    Spec,
+    Tensor,
+    data_of,
+    fill_padding,
+    fit,
+    positions,
+    with_shape,
+)
 from aten_xla.kernels.arithmetic import log_add_exp
 from aten_xla.rules.dtypes import is_bool, is_complex, is_floating, lowest
 
@@ -180,11 +189,15 @@ def shared_among_equals(grad: Array, tensor: Array, value: Array) -> Array:
 
 def or_missing(vector: Tensor) -> Tensor:
     """The vector or, if it is empty, what torch gives as the median of nothing."""
-    if vector.shape[0] != 0:
+    length = vector.shape[0]
+    if not isinstance(length, Size) and length != 0:
         return vector
     if isinstance(vector, Spec):
-        return Spec((1,), vector.dtype)
-    return jnp.full(1, math.nan if is_floating(vector) else lowest(vector.dtype), vector.dtype)
+        return Spec((max_of(length, 1),), vector.dtype)
+    missing = math.nan if is_floating(vector) else lowest(vector.dtype)
+    if isinstance(length, Size):
+        return with_shape(data_of(fill_padding(vector, missing)), [max_of(length, 1)])
+    return jnp.full(1, missing, vector.dtype)
 
 
 def lexical_order(tensor: Tensor, axis: int) -> Tensor:

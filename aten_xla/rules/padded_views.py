@@ -99,6 +99,25 @@ def padded_window_write(
     return Finished(with_shape(jnp.where(inside, values, data), tensor.shape))
 
 
+def framed(tensor: Tensor, pad: Sequence[Dim], value: Any, *, result: Any) -> Finished:
+    """The tensor with a constant before and after its true elements, as ``pad`` says."""
+    data, filler = data_of(tensor), convert(value_of(value), tensor.dtype)
+    for axis, before in zip(reversed(range(tensor.ndim)), pad[::2]):
+        length, size = bound_of(result.shape[axis]), tensor.shape[axis]
+        moves = isinstance(before, Size)
+        if moves and data.shape[axis]:
+            data = jnp.take(data, positions((length,), 0) - before.value, axis, mode="clip")
+        else:
+            start = 0 if moves else before
+            edges = [(0, 0, 0)] * tensor.ndim
+            edges[axis] = (start, length - data.shape[axis] - start, 0)
+            data = lax.pad(data, filler, edges)
+        if moves or isinstance(size, Size):
+            sources = positions(data.shape, axis) - value_of(before)
+            data = jnp.where((sources >= 0) & (sources < value_of(size)), data, filler)
+    return Finished(with_shape(data, result.shape))
+
+
 def concatenated(tensors: Sequence[Tensor], *, axis: int, result: Any) -> Finished:
     """Each piece starts where the true elements of the one before end."""
     pieces = joined_pieces(tensors)

@@ -19,7 +19,7 @@ from aten_xla._core.errors import NeedsExact
 from aten_xla._core.op import leaves, map_leaves, shrink_bounds
 from aten_xla._core.signature import is_tensor
 from aten_xla._core.sizes import Dim, Size, bound_of, identical
-from aten_xla._core.symbols import symbols_of, value_of
+from aten_xla._core.symbols import Number, symbols_of, value_of
 from aten_xla._core.tensors import (
     Padded,
     Selected,
@@ -51,6 +51,11 @@ def _axes(tensor: Tensor, along: int | Iterable[int] | None) -> list[int]:
 def free(*values: Any) -> Any:
     """Padding stays clear of true elements by itself. A symbolic size is passed as its bound."""
     return values[0] if len(values) == 1 else values
+
+
+def by_value(size: Dim) -> Any:
+    """A SymInt that shapes nothing, which the lowering can take as a traced number."""
+    return Number.wrap(size) if isinstance(size, Size) else size
 
 
 def free_batch(size: Sequence[Dim]) -> Any:

@@ -232,8 +232,6 @@ def constant_padded_shape(tensor: Tensor, pad: Sequence[Dim]) -> Shape:
     require(len(pad) <= 2 * tensor.ndim, "the padding has more dimensions than the input")
     shape = list(tensor.shape)
     for back, (before, after) in enumerate(zip(pad[::2], pad[1::2]), 1):
-        # Only the end of a padded dimension may move by a symbolic amount.
-        before = int(before) if isinstance(before, Size) else before
         cropped = shape[-back] + smaller(before, 0) + smaller(after, 0)
         at_least(cropped, 0, "negative padding removes more than the dimension holds")
         shape[-back] = shape[-back] + before + after

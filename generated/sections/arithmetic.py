@@ -1454,6 +1454,34 @@ OPS.append(
 )
 
 
+# --- aten::max.other [cd40dd3ccd]
+def compose_max_other(ops: rt.Namespace, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return ops.maximum(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::max.other(Tensor self, Tensor other) -> Tensor",
+        compose=compose_max_other,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::min.other [4782e32422]
+def compose_min_other(ops: rt.Namespace, self: rt.Tensor, other: rt.Tensor) -> Any:
+    return ops.minimum(self, other)
+
+
+OPS.append(
+    rt.Op(
+        "aten::min.other(Tensor self, Tensor other) -> Tensor",
+        compose=compose_min_other,
+        variants=["out"],
+    )
+)
+
+
 # --- aten::fmax [90cddfabbd]
 def infer_fmax(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(

@@ -119,7 +119,7 @@ OPS.append(
 )
 
 
-# --- aten::constant_pad_nd [22755c84ba]
+# --- aten::constant_pad_nd [cd3069ebec]
 def infer_constant_pad_nd(self: rt.Tensor, pad: tuple[rt.Dim, ...], value: rt.Scalar) -> rt.Spec:
     rules.representable(value, self.dtype)
     return rt.spec(rules.constant_padded_shape(self, pad), self.dtype)
@@ -134,9 +134,7 @@ def lower_constant_pad_nd(
 def pad_constant_pad_nd(
     result: Any, self: rt.Tensor, pad: tuple[rt.Dim, ...], value: rt.Scalar
 ) -> Any:
-    self = rules.masked(self, along=range(self.ndim - len(pad) // 2, self.ndim), fill=value)
-    pad = rules.free(pad)
-    return [self, pad, value]
+    return rules.framed(self, pad, value, result=result)
 
 
 OPS.append(
@@ -149,19 +147,19 @@ OPS.append(
 )
 
 
-# --- aten::tril [e839d9c22b]
+# --- aten::tril [899e30518f]
 def infer_tril(self: rt.Tensor, diagonal: rt.Dim) -> rt.Spec:
     rt.require(self.ndim >= 2, "the input must have at least 2 dimensions")
     return rt.spec(self.shape, self.dtype)
 
 
 def lower_tril(result: rt.Spec, self: rt.Tensor, diagonal: rt.Dim) -> rt.Array:
-    return rt.conform(jnp.tril(self, diagonal), result)
+    return rt.conform(kernels.triangle_of(self, diagonal, upper=False), result)
 
 
 def pad_tril(result: Any, self: rt.Tensor, diagonal: rt.Dim) -> Any:
-    rt.exact(diagonal)
     self = rules.free(self)
+    diagonal = rules.by_value(diagonal)
     return [self, diagonal]
 
 
@@ -176,19 +174,19 @@ OPS.append(
 )
 
 
-# --- aten::triu [3cfc7100f0]
+# --- aten::triu [1ee79403a4]
 def infer_triu(self: rt.Tensor, diagonal: rt.Dim) -> rt.Spec:
     rt.require(self.ndim >= 2, "the input must have at least 2 dimensions")
     return rt.spec(self.shape, self.dtype)
 
 
 def lower_triu(result: rt.Spec, self: rt.Tensor, diagonal: rt.Dim) -> rt.Array:
-    return rt.conform(jnp.triu(self, diagonal), result)
+    return rt.conform(kernels.triangle_of(self, diagonal, upper=True), result)
 
 
 def pad_triu(result: Any, self: rt.Tensor, diagonal: rt.Dim) -> Any:
-    rt.exact(diagonal)
     self = rules.free(self)
+    diagonal = rules.by_value(diagonal)
     return [self, diagonal]
 
 
