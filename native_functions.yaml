@@ -4538,9 +4538,7 @@ ops:
 
   - func: searchsorted.Scalar(Tensor sorted_sequence, Scalar self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor
     family: search
-    dynamic:
-      - exact_along(sorted_sequence, sorter, along=-1)
-      - masked(self, sorter)
+    dynamic: null
 
   - func: bucketize.Tensor(Tensor self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor
     family: search
@@ -4554,7 +4552,7 @@ ops:
     let:
       sorted_sequence: boundaries
     check: rank(boundaries, 1, name="boundaries")
-    dynamic: free(self)
+    dynamic: null
 
   - func: isin.Tensor_Tensor(Tensor elements, Tensor test_elements, *, bool assume_unique=False, bool invert=False) -> Tensor
     check: supported(elements, "int float") and supported(test_elements, "int float")

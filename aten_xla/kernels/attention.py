@@ -196,7 +196,7 @@ def attention_gradients(
 def _summed_to(array: Array, shape: tuple[Any, ...], tensor: Tensor) -> Array:
     own = bounds((*[1] * (len(shape) - tensor.ndim), *tensor.shape))
     stretched = [axis for axis, size in enumerate(own) if size == 1]
-    return Extent(shape, stretched).sum(array).reshape(bounds(tensor.shape))
+    return fit(Extent(shape, stretched).sum(array), own).reshape(bounds(tensor.shape))
 
 
 def attended_with_seed(

@@ -70,7 +70,7 @@ OPS.append(
 )
 
 
-# --- aten::searchsorted.Scalar [d173a6ff53]
+# --- aten::searchsorted.Scalar [2d6e4344f8]
 def infer_searchsorted_scalar(
     sorted_sequence: rt.Tensor,
     self: rt.Scalar,
@@ -102,26 +102,11 @@ def lower_searchsorted_scalar(
     )
 
 
-def pad_searchsorted_scalar(
-    result: Any,
-    sorted_sequence: rt.Tensor,
-    self: rt.Scalar,
-    out_int32: bool,
-    right: bool,
-    side: str | None,
-    sorter: rt.Tensor | None,
-) -> Any:
-    sorted_sequence, sorter = rules.exact_along(sorted_sequence, sorter, along=-1)
-    self, sorter = rules.masked(self, sorter)
-    return [sorted_sequence, self, out_int32, right, side, sorter]
-
-
 OPS.append(
     rt.Op(
         "aten::searchsorted.Scalar(Tensor sorted_sequence, Scalar self, *, bool out_int32=False, bool right=False, str? side=None, Tensor? sorter=None) -> Tensor",
         infer=infer_searchsorted_scalar,
         lower=lower_searchsorted_scalar,
-        dynamic=pad_searchsorted_scalar,
         variants=["out"],
     )
 )
@@ -173,7 +158,7 @@ OPS.append(
 )
 
 
-# --- aten::bucketize.Scalar [778795bd16]
+# --- aten::bucketize.Scalar [71ab6b1af4]
 def infer_bucketize_scalar(
     self: rt.Scalar, boundaries: rt.Tensor, out_int32: bool, right: bool
 ) -> rt.Spec:
@@ -200,20 +185,11 @@ def lower_bucketize_scalar(
     )
 
 
-def pad_bucketize_scalar(
-    result: Any, self: rt.Scalar, boundaries: rt.Tensor, out_int32: bool, right: bool
-) -> Any:
-    rt.exact(boundaries)
-    self = rules.free(self)
-    return [self, boundaries, out_int32, right]
-
-
 OPS.append(
     rt.Op(
         "aten::bucketize.Scalar(Scalar self, Tensor boundaries, *, bool out_int32=False, bool right=False) -> Tensor",
         infer=infer_bucketize_scalar,
         lower=lower_bucketize_scalar,
-        dynamic=pad_bucketize_scalar,
         variants=["out"],
     )
 )

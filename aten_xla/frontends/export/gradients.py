@@ -64,7 +64,7 @@ def noting_custom_functions() -> Iterator[set[str]]:
         def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
             if not cls.__module__.startswith("torch."):
                 names.add(cls.__name__)
-            return original.__func__(cls, *args, **kwargs)
+            return original.__get__(None, cls)(*args, **kwargs)
 
         torch.autograd.Function.apply = classmethod(apply)
         try:
