@@ -106,7 +106,10 @@ def draw_poisson(rate: Array) -> Array:
 
 def draw_binomial(count: Array, p: Array) -> Array:
     count, p = lax.stop_gradient((jnp.maximum(count, 0), jnp.clip(p, 0, 1)))
-    return jax.random.binomial(_key(), count, p, dtype=count.dtype)
+    # JAX's rejection loop never ends on an infinity or a NaN.
+    is_valid = jnp.isfinite(count + p)
+    count, p = jnp.where(is_valid, count, 0), jnp.where(is_valid, p, 0)
+    return jnp.where(is_valid, jax.random.binomial(_key(), count, p, dtype=count.dtype), jnp.nan)
 
 
 def draw_gamma(concentration: Array) -> Array:

@@ -56,7 +56,9 @@ def _neighbours(
 
 def grid_samples(x: Array, grid: Array, interpolation: int, padding: int, corners: bool) -> Array:
     batch, channels, *image = x.shape
-    taps = range(-len(image), 0)
+    taps, spread = range(-len(image), 0), grid.shape[1:-1]
+    # One axis of points keeps the rank low: XLA's CPU reductions crash at rank 8.
+    grid = grid.reshape(batch, math.prod(spread), len(image))
     index: Any = 0
     inside: Any = True
     weight: Any = 1
@@ -70,7 +72,8 @@ def grid_samples(x: Array, grid: Array, interpolation: int, padding: int, corner
     rows = x.reshape(batch, channels, math.prod(image)).swapaxes(1, 2)
     read = jax.vmap(lambda table, at: table.at[at].get(mode="clip", wrap_negative_indices=False))
     terms = jnp.where(inside[..., None], read(rows, index), 0) * weight[..., None]
-    return jnp.moveaxis(terms.sum([axis - 1 for axis in taps]), -1, 1)
+    sums = terms.sum([axis - 1 for axis in taps])
+    return jnp.moveaxis(sums.reshape(batch, *spread, channels), -1, 1)
 
 
 def grid_samples_gradients(grad: Array, x: Array, grid: Array, *modes: Any) -> tuple[Array, Array]:
