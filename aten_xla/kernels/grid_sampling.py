@@ -57,7 +57,7 @@ def _neighbours(
 def grid_samples(x: Array, grid: Array, interpolation: int, padding: int, corners: bool) -> Array:
     batch, channels, *image = x.shape
     taps, spread = range(-len(image), 0), grid.shape[1:-1]
-    # One axis of points keeps the rank low: XLA's CPU reductions crash at rank 8.
+    # One axis of points: with three, the gradient's rank-8 sums crash XLA's CPU backend.
     grid = grid.reshape(batch, math.prod(spread), len(image))
     index: Any = 0
     inside: Any = True
