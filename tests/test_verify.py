@@ -236,7 +236,7 @@ def test_the_command_checks_a_manifest_of_ones_own(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "codegen", "verify", *options],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(paths.ROOT)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(paths.ROOT), *sys.path])},
         capture_output=True,
         text=True,
     )

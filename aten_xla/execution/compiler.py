@@ -63,8 +63,16 @@ def compile_traced(traced: Any, device: torch.device) -> Any:
     if device.type == "cpu":
         tiny = max(_TINY_ELEMENTS, _TINY_OPERATION * len(traced.jaxpr.eqns))
         options |= _QUICK_ON_CPU if _elements(traced.jaxpr) < tiny else _FRUGAL_ON_CPU
-    lowered = traced.lower()
     _keep_executables_in(defaults().cache_dir)
+    return _compile(traced.lower(), options)
+
+
+def run_once_on_cpu(function: Any, *args: Any) -> Any:
+    """Call a JAX function, compiled as quickly as the smallest programs are."""
+    return _compile(jax.jit(function).lower(*args), _FAITHFUL | _QUICK_ON_CPU)(*args)
+
+
+def _compile(lowered: Any, options: dict[str, Any]) -> Any:
     while True:
         try:
             return lowered.compile({k: v for k, v in options.items() if k not in _unknown})

@@ -25,7 +25,6 @@ from codegen.verification import padding
 from codegen.verification.calls import Call
 
 _RUNS_PER_COMPILE = 24
-_OPTIONS = compiler._FAITHFUL | compiler._QUICK_ON_CPU
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class Run:
                 return {s.name: s.value for s in created if s.name in names and s.has_value}
             return {}
 
-        found = jax.jit(sizes, compiler_options=_OPTIONS)(self.inputs)
+        found = compiler.run_once_on_cpu(sizes, self.inputs)
         self._measured |= {name: value.item() for name, value in found.items()}
         return bool(found)
 
@@ -279,7 +278,7 @@ def _launch(runs: Sequence[Run]) -> None:
 
     try:
         inputs = [jax.tree.leaves(run.inputs) for run in runs]
-        outputs = jax.block_until_ready(jax.jit(together, compiler_options=_OPTIONS)(inputs))
+        outputs = jax.block_until_ready(compiler.run_once_on_cpu(together, inputs))
     except Exception as error:
         if len(runs) == 1:
             runs[0].error = error
