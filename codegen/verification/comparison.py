@@ -66,7 +66,8 @@ def difference(
 
 def _as_tensor(value: Any) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
-        return value.detach().to_dense().resolve_conj().resolve_neg()
+        value = value.detach().to_dense().resolve_conj().resolve_neg()
+        return value.cpu() if value.is_cuda else value
     return torch.tensor(value, dtype=widened(torch.tensor(value).dtype))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import gc
+import importlib.util
 import multiprocessing
 import os
 import pkgutil
@@ -34,6 +35,8 @@ def core_count() -> int:
 
 def _serve(connection: Any, function: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # JAX would take three quarters of a GPU in each worker.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Otherwise each collection walks, and so copies, every object that the imports made.
     gc.freeze()
     faulthandler.enable(all_threads=False)
@@ -80,6 +83,8 @@ def run(
     The ``preload`` modules are imported once for all processes, and must not start XLA.
     """
     can_fork = "forkserver" in multiprocessing.get_all_start_methods()
+    # Importing op_db starts CUDA, which a forked process can then never use.
+    can_fork &= importlib.util.find_spec("jax_plugins") is None
     context = multiprocessing.get_context("forkserver" if can_fork else "spawn")
     context.set_forkserver_preload(list(preload))
     waiting = deque(tasks)

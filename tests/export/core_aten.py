@@ -133,7 +133,7 @@ def as_torch(result, expected):
     if isinstance(result, tuple):
         result, count = result
         result = result[: int(count)]
-    tensor = torch.from_dlpack(result).clone()
+    tensor = torch.from_dlpack(result).to("cpu", copy=True)
     return tensor if isinstance(expected, torch.Tensor) else tensor.item()
 
 
