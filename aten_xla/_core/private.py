@@ -1,11 +1,14 @@
 """The private APIs of torch and JAX that the executor uses, in one place."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from jax._src.core import trace_state_clean
 from jaxlib import _jax, xla_client
+from torch._higher_order_ops import effects
 
 _to_capsule = getattr(_jax, "buffer_to_dlpack_managed_tensor", lambda array: array.__dlpack__())
 
@@ -28,6 +31,20 @@ def synchronous_cpu() -> Any:
     threads. A client of our own leaves JAX's settings as they are.
     """
     return xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+
+
+@contextmanager
+def keeping_linalg_checks() -> Iterator[None]:
+    """An older torch's tracer drops, as dead code, the op that raises for a singular matrix."""
+    name = "aten::_linalg_check_errors"
+    if effects._get_effect(name) is not None:
+        yield
+        return
+    handle = effects._register_effectful_op(name, effects._EffectType.ORDERED)
+    try:
+        yield
+    finally:
+        handle.destroy()
 
 
 def is_zero_tensor(tensor: torch.Tensor) -> bool:

@@ -13,6 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
+from aten_xla._core import private
 from aten_xla._core.op import leaves
 from aten_xla.execution.executor import Program
 from aten_xla.execution.options import defaults
@@ -20,6 +21,7 @@ from aten_xla.frontends import decompositions
 from aten_xla.frontends.fx import Translation, base_of, is_readable, layout_of, value_of, viewed
 
 
+@private.keeping_linalg_checks()
 def backend(
     module: fx.GraphModule,
     example_inputs: Sequence[Any],

@@ -17,6 +17,7 @@ from aten_xla._core import registry, trace
 from aten_xla._core.dtypes import as_dtype, convert
 from aten_xla._core.errors import NeedsBucket, Unsupported
 from aten_xla._core.op import leaves
+from aten_xla._core.private import keeping_linalg_checks
 from aten_xla._core.sizes import bound_of, evaluate
 from aten_xla.execution.graph import Node, interpret
 from aten_xla.frontends import decompositions
@@ -34,6 +35,7 @@ _ADVICE = (
 )
 
 
+@keeping_linalg_checks()
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     """The program in the ops that ``torch.compile`` would hand over."""
     table = {
