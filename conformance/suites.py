@@ -156,6 +156,8 @@ def _refuse(case: Case, error: Exception) -> Iterator[_Finding]:
 
 def run(name: str, suite: str, cap: int | None) -> Result:
     torch.set_num_threads(1)
+    # On a GPU, convolutions would round as cuDNN's do by default.
+    torch.backends.cudnn.allow_tf32 = False
     began = time.process_time()
     findings: list[_Finding] = []
     with warnings.catch_warnings(action="ignore"):

@@ -8,6 +8,8 @@ import aten_xla
 
 # JAX would take three quarters of a GPU in each worker.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Where the lazy device computes on a GPU, its convolutions are compared with the CPU's.
+torch.backends.cudnn.allow_tf32 = False
 
 settings.register_profile(
     "quick",

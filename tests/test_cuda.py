@@ -36,12 +36,6 @@ def test_in_a_process_of_their_own():
     assert done.returncode == 0, done.stdout
 
 
-@pytest.fixture(autouse=True)
-def full_precision_convolutions():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
     skip_if_torch_cannot_trace(name)
@@ -93,6 +87,15 @@ def test_matmul_precision_follows_torch():
     finally:
         torch.set_float32_matmul_precision("highest")
     assert errors["highest"] < 1e-3 < errors["high"]
+
+
+def test_convolution_precision_follows_torch(monkeypatch):
+    x, weight = torch.randn(8, 64, 32, 32, device="cuda"), torch.randn(64, 64, 3, 3, device="cuda")
+    function, errors = compiled(lambda x, weight: F.conv2d(x, weight)), {}
+    for allowed in (True, False):
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", allowed)
+        errors[allowed] = (function(x, weight) - F.conv2d(x.double(), weight.double())).abs().max()
+    assert errors[False] < 2e-3 < errors[True]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -37,6 +37,8 @@ _serials = count()
 class Trace:
     # None inside a caller's trace, which may be lowered for any platform.
     platform: str | None = None
+    # None leaves it to JAX's setting for matrix products.
+    convolution_precision: str | None = None
     # Gives the root random key. It is called only if a lowering draws.
     key: Callable[[], Any] | None = None
     # None where nobody would read the outcome.

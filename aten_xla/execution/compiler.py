@@ -39,6 +39,13 @@ def matmul_precision(device: torch.device) -> str:
     return "highest"
 
 
+def convolution_precision() -> str:
+    """The same for convolutions on a GPU, which have a setting of their own."""
+    cudnn = torch.backends.cudnn
+    setting = cudnn.conv if cudnn.enabled else torch.backends.cuda.matmul  # type: ignore[attr-defined]
+    return "tensorfloat32" if setting.fp32_precision == "tf32" else "highest"
+
+
 def _elements(jaxpr: Any) -> int:
     """A rough measure of a program's work: every element that an operation reads."""
     return sum(

@@ -164,9 +164,13 @@ class _Stage:
         self, values: list[Any], symbols: dict[str, Any], seed: Callable[[], int]
     ) -> _Junction | None:
         program, policy = self.program, self.policy
+        precisions = program.on_gpu and (
+            compiler.matmul_precision(program.device),
+            compiler.convolution_precision(),
+        )
         while True:
             treatments = policy.choose(symbols, program.options.bucketing) if symbols else ()
-            key = (self, treatments, program.on_gpu and compiler.matmul_precision(program.device))
+            key = (self, treatments, precisions)
             if (executable := executables.get(key)) is not None:
                 return executable.run(values, symbols, seed, executable.reused)
             try:

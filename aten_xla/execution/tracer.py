@@ -18,7 +18,7 @@ from aten_xla._core.signature import is_tensor
 from aten_xla._core.sizes import Size, evaluate
 from aten_xla._core.symbols import Number, Symbol, scalar_type, symbols_of
 from aten_xla._core.tensors import Spec, bounds, data_of, with_shape
-from aten_xla.execution import layouts
+from aten_xla.execution import compiler, layouts
 from aten_xla.execution.buckets import Exact, Range, Treatment
 from aten_xla.execution.graph import Graph, Variable, interpret
 from aten_xla.execution.transfers import inverse
@@ -97,8 +97,10 @@ class _Attempt:
     ) -> None:
         self.graph, self.start, self.treatments, self.device = graph, start, treatments, device
         self.plan = Plan(ending)
+        on_gpu = device.platform == "gpu"
         self.context = trace.Trace(
-            platform="cuda" if device.platform == "gpu" else device.platform,
+            platform="cuda" if on_gpu else device.platform,
+            convolution_precision=compiler.convolution_precision() if on_gpu else None,
             checks=[],
             differentiable=False,
             can_read_sizes=True,

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from aten_xla._core import trace
 from aten_xla._core.sizes import identical
 from aten_xla._core.tensors import Array
 from aten_xla.rules.dtypes import opmath
@@ -20,6 +21,7 @@ def _native(input: Array, weight: Array, window: Window) -> Array:
         [(pad, pad) for pad in window.padding],
         rhs_dilation=window.dilation,
         feature_group_count=window.groups,
+        precision=trace.current().convolution_precision,
     )
 
 
@@ -46,6 +48,7 @@ def _transposed(input: Array, weight: Array, window: Window) -> Array:
         lhs_dilation=window.stride,
         rhs_dilation=window.dilation,
         feature_group_count=window.groups,
+        precision=trace.current().convolution_precision,
     )
 
 
