@@ -42,7 +42,7 @@ def matmul_precision(device: torch.device) -> str:
 def convolution_precision() -> str:
     """The same for convolutions on a GPU, which have a setting of their own."""
     cudnn = torch.backends.cudnn
-    setting = cudnn.conv if cudnn.enabled else torch.backends.cuda.matmul  # type: ignore[attr-defined]
+    setting = cudnn.conv if cudnn.enabled else torch.backends.cuda.matmul
     return "tensorfloat32" if setting.fp32_precision == "tf32" else "highest"
 
 
