@@ -129,6 +129,13 @@ def test_results_land_on_eagers_device():
     assert_matches_eager(compiled(function), function, torch.randn(3).cuda(), torch.tensor(2.0))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
+def test_views_at_any_offset(dtype):
+    x, function = torch.arange(70, device="cuda").to(dtype), compiled(lambda x: x + x.flip(0))
+    for view in (x[:64], x[1:65], x[3:67], x[:0], x[5]):
+        torch.testing.assert_close(function(view), view + view.flip(0))
+
+
 def test_generated_ops():
     x = torch.randn(5, device="cuda", requires_grad=True)
     assert_matches_eager(ops.log_sigmoid, F.logsigmoid, x)

@@ -18,6 +18,8 @@ from aten_xla.execution.graph import Order
 
 # XLA copies a host buffer that does not start at a multiple of this.
 _ALIGNMENT = 64
+# Its GPU kernels expect this of every argument.
+_GPU_ALIGNMENT = 16
 
 
 @cache
@@ -53,7 +55,7 @@ def _share(tensor: torch.Tensor) -> Any:
     """A JAX array over the memory of a contiguous tensor."""
     if tensor.is_cpu:
         return jax.device_put(_view_as_numpy(tensor), xla_device(tensor.device))
-    return jax.dlpack.from_dlpack(tensor)
+    return jax.dlpack.from_dlpack(tensor.clone() if tensor.data_ptr() % _GPU_ALIGNMENT else tensor)
 
 
 def _view_as_numpy(tensor: torch.Tensor) -> Any:
