@@ -4,6 +4,10 @@ chalf:
 - suites: [float32, bfloat16, int64, bool, complex64, gradients]
   outcome: falls back
   reason: XLA has no complex32, so the conversion runs in eager
+linalg.lstsq.grad_oriented:
+- suites: [gradients]
+  outcome: falls back
+  reason: aten::linalg_lstsq runs in eager
 matrix_exp:
 - suites: [bfloat16]
   outcome: wrong
