@@ -63,7 +63,9 @@ def _lowered(call: Call) -> str:
         rest = iter(arrays)
         bound = call.map(lambda _: next(rest)).bound
         key = lambda: jax.random.key(0)  # noqa: E731
-        context = trace.Trace(jax.default_backend(), key, checks=[], differentiable=False)
+        context = trace.Trace(
+            platform=jax.default_backend(), key=key, checks=[], differentiable=False
+        )
         with trace.tracing(context), call.op.explaining(bound):
             results = leaves(call.op.apply(bound))
         return map_leaves(lambda r: r.value if isinstance(r, Number) else data_of(r), results)

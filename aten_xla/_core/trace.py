@@ -33,7 +33,7 @@ class Check:
 _serials = count()
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Trace:
     # None inside a caller's trace, which may be lowered for any platform.
     platform: str | None = None

@@ -66,6 +66,7 @@ class _Body:
 
         context = _InnerTrace(
             platform=outer.platform,
+            convolution_precision=outer.convolution_precision,
             key=None if outer.key is None else key,
             checks=None if outer.checks is None else [],
             differentiable=outer.differentiable,

@@ -116,7 +116,7 @@ def _export(
 
         # StableHLO cannot raise, so the outcomes of checks are dropped.
         platform = platforms[0] if len(platforms) == 1 else None
-        context = trace.Trace(platform, root_key, checks=[], differentiable=False)
+        context = trace.Trace(platform=platform, key=root_key, checks=[], differentiable=False)
         operands = {
             path: value if isinstance(lowered.inputs[path], torch.Tensor) else Number.wrap(value)
             for name, given in (dict(zip(names, args)) | kwargs).items()
