@@ -9,9 +9,11 @@ import torch
 from aten_xla._core import registry
 from aten_xla._core.errors import Unsupported
 from codegen.verification import harvest, reach
-from codegen.verification.calls import varied
+from codegen.verification.calls import varied, widened
 from codegen.verification.checks import Verification
+from codegen.verification.comparison import difference
 from codegen.verification.outcomes import Settings
+from codegen.verification.quirks import quirks_of
 from codegen.verification.runs import Run, execute
 from codegen.verification.samples import Sampler
 from generated.sections import OPS
@@ -51,8 +53,18 @@ def calls_for(op, recorder):
         for sample in Sampler(op, reach.around(op.name, recorder.index)).choose(
             dtype, 8, with_error_inputs=False
         ):
-            if isinstance(sample.expected, list):
+            is_left_out = any(not quirk.gradient_of for quirk in quirks_of(sample.call))
+            if isinstance(sample.expected, list) and not is_left_out:
                 yield sample.call, sample.expected
+
+
+def against_exact(padded, compare):
+    execute([exact := Run(padded.call)])
+    return compare(padded.call, padded.results, exact.results, padded.draws)
+
+
+def is_near(results, expected):
+    return difference(results, expected, {torch.float32: (1e-4, 1e-4)}) is None
 
 
 @pytest.mark.parametrize("op", PADDABLE, ids=lambda op: op.name.removeprefix("aten::"))
@@ -72,8 +84,15 @@ def test_padding_never_reaches_a_result(op, recorder):
             assert run.error is None, f"{call} with {list(run.stretches.values())}: {run.error!r}"
             if compare(call, run.results, expected, run.draws):
                 # Whether the exact result is eager's is for `verify` to say.
-                execute([exact := Run(call)])
-                mismatch = compare(call, run.results, exact.results, run.draws)
+                mismatch = against_exact(run, compare)
+                if mismatch and mismatch.kind == "wrong values":
+                    # A longer sum is taken in another order. Double precision tells that from a leak.
+                    wide = Run(call.map(widened), shares_symbols=run.shares_symbols)
+                    execute([wide])
+                    is_rounding = not against_exact(wide, compare) and is_near(
+                        run.results, expected
+                    )
+                    mismatch = None if is_rounding else mismatch
                 assert mismatch is None, f"{call} with {list(run.stretches.values())}"
             exercised += any(torch.as_tensor(x).numel() for x in run.results if x is not None)
             exercised += not run.results

@@ -18,7 +18,7 @@ from codegen.verification.calls import Call
 from codegen.verification.checks import verify
 from codegen.verification.comparison import difference
 from codegen.verification.outcomes import Settings
-from codegen.verification.probe import survivable
+from codegen.verification.probe import outcomes_apart
 from codegen.verification.runs import to_numpy
 from codegen.verification.samples import Sampler
 
@@ -197,7 +197,9 @@ def test_a_guess_that_kills_eager_is_dropped():
 
     op = registry.find("aten::sin")
     calls = [Call(op, [torch.ones(1)]), Fatal(op, [torch.ones(2)]), Call(op, [torch.ones(3)])]
-    assert survivable(calls) == [calls[0], calls[2]]
+    found = outcomes_apart(calls, lambda call: call.eager())
+    assert list(found) == [calls[0], calls[2]]
+    torch.testing.assert_close(found[calls[2]], [torch.ones(3).sin()])
 
 
 def test_workers_outlive_a_crash_a_hang_and_an_error():

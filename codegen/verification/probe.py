@@ -1,14 +1,15 @@
-"""Finding the guessed calls on which eager torch kills its process."""
+"""Running guessed calls in another process, since eager torch may crash on them."""
 
 from __future__ import annotations
 
 import faulthandler
 import os
+import pickle
 import signal
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
@@ -17,7 +18,7 @@ from codegen.verification.calls import Call
 _SECONDS = 30
 
 
-def _try_each(calls: Sequence[Call], pipe: int) -> NoReturn:
+def _try_each(calls: Sequence[Call], run: Callable[[Call], Any], pipe: int) -> NoReturn:
     try:
         import resource
 
@@ -27,31 +28,37 @@ def _try_each(calls: Sequence[Call], pipe: int) -> NoReturn:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_SECONDS)
         torch.set_num_threads(1)
-        for call in calls:
-            with suppress(Exception):
-                call.eager()
-            os.write(pipe, b".")
+        with os.fdopen(pipe, "wb") as file:
+            for call in calls:
+                file.write(pickle.dumps(run(call)))
+                file.flush()
     finally:
         os._exit(0)
 
 
-def survivable(calls: Sequence[Call]) -> list[Call]:
-    """The calls that eager answers or refuses. Its internal ops check little, so a guess can crash."""
+def outcomes_apart(calls: Sequence[Call], run: Callable[[Call], Any]) -> dict[Call, Any]:
+    """What ``run`` gives for each call that it survives.
+
+    torch's internal ops check little. A call that reads past a tensor may be harmless in one
+    process and fatal in the next, so it is not enough to try it first.
+    """
     if not hasattr(os, "fork"):
-        return list(calls)
-    kept: list[Call] = []
+        return {call: run(call) for call in calls}
+    found: dict[Call, Any] = {}
     while calls:
         ours, theirs = os.pipe()
         # JAX warns of any fork, but the child never touches it.
         with warnings.catch_warnings(action="ignore"):
             child = os.fork()
         if not child:
-            _try_each(calls, theirs)
+            _try_each(calls, run, theirs)
         os.close(theirs)
-        with os.fdopen(ours, "rb") as pipe:
-            done = len(pipe.read())
+        done = 0
+        with os.fdopen(ours, "rb") as pipe, suppress(EOFError, pickle.UnpicklingError):
+            for call in calls:
+                found[call] = pickle.load(pipe)
+                done += 1
         os.waitpid(child, 0)
-        kept += calls[:done]
         fatal = [[tensor.shape for tensor in call.tensors] for call in calls[done : done + 1]]
         calls = [call for call in calls[done + 1 :] if [t.shape for t in call.tensors] not in fatal]
-    return kept
+    return found

@@ -35,6 +35,10 @@ _QUIRKS = (
         gradient_of="self",
     ),
     Quirk(
+        ("mkldnn_rnn_layer_backward",),
+        "all calls are left out: eager reads a workspace that only its own forward op can fill",
+    ),
+    Quirk(
         ("_assert_tensor_metadata",),
         "calls that assert strides are left out: an XLA array has none",
         lambda call: call.named["stride"] is not None,

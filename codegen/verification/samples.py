@@ -18,7 +18,7 @@ from aten_xla.frontends.torch_calls import shapes_of
 from codegen.verification import synthesis
 from codegen.verification.calls import Call, varied
 from codegen.verification.harvest import borrowed, harvested
-from codegen.verification.probe import survivable
+from codegen.verification.probe import outcomes_apart
 from codegen.verification.reach import Index
 from codegen.verification.runs import Run, execute
 
@@ -61,7 +61,8 @@ class Sampler:
         self._takes_edges = self._is_pointwise or has_tag(op, "reduction")
         self._takes_edges &= not has_tag(op, "nondeterministic_seeded")
 
-    def _candidates(self, dtype: torch.dtype) -> list[Call]:
+    def _candidates(self, dtype: torch.dtype) -> dict[Call, Any]:
+        """Calls, each with eager's results or its error."""
         calls = harvested(self.op, self._callers, dtype)
         for source in (torch.float32, torch.int64, torch.complex64):
             if not calls:
@@ -74,15 +75,17 @@ class Sampler:
             guesses += [
                 replace(call, is_guess=True) for call in synthesis.synthesised(self.op, dtype)
             ]
-            calls = survivable(guesses)
+            if self._is_pointwise:
+                guesses += synthesis.with_mixed_dtypes(guesses, dtype)
+            return outcomes_apart(guesses, _outcome)
         if self._is_pointwise:
             calls += synthesis.with_mixed_dtypes(calls, dtype)
-        return calls
+        return {call: _outcome(call) for call in calls}
 
     def choose(self, name: str, count: int, with_error_inputs: bool) -> list[Sample]:
         """Up to ``count`` calls that eager accepts, and some that it refuses."""
         dtype = getattr(torch, name)
-        outcomes = {call: _outcome(call) for call in self._candidates(dtype)}
+        outcomes = self._candidates(dtype)
         accepted = [call for call, outcome in outcomes.items() if isinstance(outcome, list)]
         # On trivial inputs eager may return before it looks at the dtype.
         if any(map(_refuses_dtype, outcomes.values())) and all(map(_is_trivial, accepted)):
