@@ -911,7 +911,7 @@ ops:
 
   - func: cos(Tensor self) -> Tensor
     family: float_pointwise
-    lower: jnp.cos(self)
+    lower: computed_once(jnp.cos(self))
     onnx: Cos(self)
 
   - func: cosh(Tensor self) -> Tensor
@@ -923,7 +923,7 @@ ops:
 
   - func: sin(Tensor self) -> Tensor
     family: float_pointwise
-    lower: jnp.sin(self)
+    lower: computed_once(jnp.sin(self))
     sparse: preserves_zero
     onnx: Sin(self)
 

@@ -47,6 +47,8 @@ class Trace:
     differentiable: bool = True
     # Whether a size can be read on the host, to shrink a costly bound.
     can_read_sizes: bool = False
+    # Whether the program is compiled so that an optimization barrier stops fusion.
+    keeps_barriers: bool = False
     # What is already known of the sizes and scalars that ops create, by name.
     measured: dict[str, Any] = field(default_factory=dict)
     # The node being traced. Symbols and random keys are named after it.

@@ -14,9 +14,18 @@ from aten_xla.execution.options import defaults
 
 # XLA would otherwise drop a rounding to half precision that the program asks for.
 _FAITHFUL = {"xla_allow_excess_precision": False}
-# The default order starts independent work early, which keeps more memory alive. Temporaries of
-# over 32 MB are mapped afresh on every call, and then page faults cost more than the overlap gains.
-_FRUGAL_ON_CPU = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_FAST_ON_CPU = {
+    # The default order starts independent work early, which keeps more memory alive. Temporaries
+    # of over 32 MB are mapped afresh on every call, and page faults cost more than overlap gains.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # XLA would leave half of an AVX-512 register unused.
+    "xla_cpu_prefer_vector_width": 512,
+}
+# It removes a lowering's optimization barriers before fusion, which is what they are there to stop.
+_BARRIER_PASS = "cse_barrier_expander"
+# It shares out loops of a few microseconds, which is less than a second thread takes to wake.
+_THREADING_PASS = "cpu-parallel-task-assigner"
+_WORTH_THREADS = 2**16
 # With so few elements, in all or for each operation, dispatch costs more than unoptimised loops
 # do, and the program compiles 3x sooner.
 _TINY_ELEMENTS = 2**13
@@ -46,13 +55,21 @@ def convolution_precision() -> str:
     return "tensorfloat32" if setting.fp32_precision == "tf32" else "highest"
 
 
-def _elements(jaxpr: Any) -> int:
-    """A rough measure of a program's work: every element that an operation reads."""
-    return sum(
+def _array_sizes(jaxpr: Any) -> list[int]:
+    """A rough measure of a program's work: the size of each array that an operation touches."""
+    return [
         math.prod(getattr(variable.aval, "shape", ()))
         for equation in jaxpr.eqns
         for variable in (*equation.invars, *equation.outvars)
-    )
+    ]
+
+
+def _cpu_options(jaxpr: Any) -> dict[str, Any]:
+    sizes = _array_sizes(jaxpr)
+    if sum(sizes) < max(_TINY_ELEMENTS, _TINY_OPERATION * len(jaxpr.eqns)):
+        return _QUICK_ON_CPU
+    skipped = [_BARRIER_PASS] + [_THREADING_PASS] * (max(sizes) < _WORTH_THREADS)
+    return _FAST_ON_CPU | {"xla_disable_hlo_passes": ",".join(skipped)}
 
 
 def _keep_executables_in(folder: str) -> None:
@@ -68,8 +85,7 @@ def _keep_executables_in(folder: str) -> None:
 def compile_traced(traced: Any, device: torch.device) -> Any:
     options: dict[str, Any] = dict(_FAITHFUL)
     if device.type == "cpu":
-        tiny = max(_TINY_ELEMENTS, _TINY_OPERATION * len(traced.jaxpr.eqns))
-        options |= _QUICK_ON_CPU if _elements(traced.jaxpr) < tiny else _FRUGAL_ON_CPU
+        options |= _cpu_options(traced.jaxpr)
     _keep_executables_in(defaults().cache_dir)
     return _compile(traced.lower(), options)
 

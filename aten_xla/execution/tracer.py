@@ -104,6 +104,7 @@ class _Attempt:
             checks=[],
             differentiable=False,
             can_read_sizes=True,
+            keeps_barriers=not on_gpu,
         )
         self.created: dict[str, tuple[int, Symbol]] = {}
         nodes = graph.nodes[start : ending.position + ending.measures]

@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from aten_xla._core import trace
 from aten_xla._core.dtypes import convert
 from aten_xla._core.tensors import Array
 from aten_xla.rules.dtypes import is_bool, is_complex, is_integral
@@ -19,6 +20,14 @@ def _is_literal(value: Any, *candidates: float) -> bool:
 
 def scaled(tensor: Array, factor: Any) -> Array:
     return tensor if _is_literal(factor, 1) else tensor * convert(factor, tensor.dtype)
+
+
+def computed_once(tensor: Array) -> Array:
+    """Keep XLA's CPU backend from working a value out again for each element that reads it.
+
+    It takes a sine to be cheap, and would repeat a rotary embedding's for every head and layer.
+    """
+    return lax.optimization_barrier(tensor) if trace.current().keeps_barriers else tensor
 
 
 def quotient(dividend: Array, divisor: Array) -> Array:

@@ -20,6 +20,7 @@ from aten_xla.rules.windows import Window
 # More taps than this take too long to compile as separate terms.
 _UNROLLED_TAPS = 81
 _PHASES = 16
+_SMALL_KERNEL = 9
 # With fewer, a product for each tap is too thin to be fast.
 _FEW_CHANNELS = 16
 
@@ -86,7 +87,15 @@ def _plain(x: Array, weight: Array, window: Window) -> Array:
         return (_depthwise if weight.shape[1] == 1 else _native)(x, weight, window)
     # The native form rearranges the weight, and columns rearrange the input.
     by_columns = taps == 1 or provably(operator.lt, points, window.filters)
-    return (_by_columns if by_columns else _native)(x, weight, window)
+    if by_columns:
+        return _by_columns(x, weight, window)
+    channels = weight.shape[1]
+    if taps <= _SMALL_KERNEL and channels > 1 and channels % 2:
+        # With an odd count, XLA's library can choose a kernel that is four times slower.
+        channels += -channels % 4
+        x = fit(x, (*x.shape[:-1], channels))
+        weight = fit(weight, (len(weight), channels, *window.kernel))
+    return _native(x, weight, window)
 
 
 def _full(x: Array, weight: Array, window: Window) -> Array:

@@ -248,14 +248,14 @@ OPS.append(
 )
 
 
-# --- aten::cos [e292764b20]
+# --- aten::cos [21addc5019]
 def infer_cos(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_cos(result: rt.Spec, self: rt.Tensor) -> rt.Array:
     self = rules.cast(self, to=rules.opmath(result.dtype))
-    return rt.conform(jnp.cos(self), result)
+    return rt.conform(kernels.computed_once(jnp.cos(self)), result)
 
 
 def pad_cos(result: Any, self: rt.Tensor) -> Any:
@@ -317,14 +317,14 @@ OPS.append(
 )
 
 
-# --- aten::sin [63a09fb03a]
+# --- aten::sin [e228851c4d]
 def infer_sin(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_sin(result: rt.Spec, self: rt.Tensor) -> rt.Array:
     self = rules.cast(self, to=rules.opmath(result.dtype))
-    return rt.conform(jnp.sin(self), result)
+    return rt.conform(kernels.computed_once(jnp.sin(self)), result)
 
 
 def pad_sin(result: Any, self: rt.Tensor) -> Any:
