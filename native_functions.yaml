@@ -230,6 +230,11 @@ families:
     lower:
       default: convolved(input, weight, bias, window)
       cpu: convolved_on_cpu(input, weight, bias, window)
+    tolerance:
+      float32:
+        rtol: 1e-5
+        atol: 1e-4
+        reason: A sum's rounding follows its largest term, and each library orders it otherwise.
 
   # Over the last `rank` axes.
   max_pool:
@@ -552,6 +557,18 @@ families:
     dynamic: pointwise
     variants: [out]
 
+  bessel:
+    shape: self.shape
+    dtype: never_half(floating(self))
+    promote: cast(self, to=float64)
+    dynamic: pointwise
+    variants: [out]
+    tolerance:
+      float64:
+        rtol: 1e-7
+        atol: 1e-6
+        reason: torch's own result is up to 9e-7 from the true value.
+
   # A polynomial of degree `n` at `x`. Either may be a scalar.
   polynomial:
     shape: broadcast(x, n)
@@ -563,7 +580,7 @@ families:
     variants: [out]
     tolerance:
       float32:
-        rtol: 1e-5
+        rtol: 1e-4
         atol: 1e-5
         reason: XLA fuses each step's multiply and add, and the recurrence magnifies the change.
 
@@ -3389,7 +3406,8 @@ ops:
   - func: soft_margin_loss(Tensor self, Tensor target, int reduction=Mean) -> Tensor
     family: elementwise_loss
     let:
-      formula: "lambda x, y: jnp.log1p(jnp.exp(-x * y))"
+      # torch stores the exponential in the input's dtype, where it can overflow.
+      formula: "lambda x, y: jnp.log1p(jnp.exp(-x * y).astype(self.dtype).astype(x.dtype))"
     dtype: supported(self, "float")
 
   - func: soft_margin_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor
@@ -4338,11 +4356,11 @@ ops:
     lower: jnp.exp(jnp.abs(self)) * lax.bessel_i0e(self)
 
   - func: special_bessel_j0(Tensor self) -> Tensor
-    family: full_precision_function
+    family: bessel
     lower: bessel_first_kind(0, self)
 
   - func: special_bessel_y0(Tensor self) -> Tensor
-    family: full_precision_function
+    family: bessel
     lower: bessel_second_kind(0, self)
 
   - func: special_modified_bessel_k0(Tensor self) -> Tensor
@@ -4359,11 +4377,11 @@ ops:
     lower: jnp.exp(jnp.abs(self)) * lax.bessel_i1e(self)
 
   - func: special_bessel_j1(Tensor self) -> Tensor
-    family: full_precision_function
+    family: bessel
     lower: bessel_first_kind(1, self)
 
   - func: special_bessel_y1(Tensor self) -> Tensor
-    family: full_precision_function
+    family: bessel
     lower: bessel_second_kind(1, self)
 
   - func: special_modified_bessel_k1(Tensor self) -> Tensor

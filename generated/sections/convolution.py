@@ -9,7 +9,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::convolution [ecdf224046]
+# --- aten::convolution [27edca7b3f]
 def infer_convolution(
     input: rt.Tensor,
     weight: rt.Tensor,
@@ -76,6 +76,13 @@ OPS.append(
         lower=lower_convolution,
         platforms=["default", "cpu"],
         dynamic=pad_convolution,
+        tolerance={
+            "float32": rt.Tolerance(
+                1e-05,
+                0.0001,
+                "A sum's rounding follows its largest term, and each library orders it otherwise.",
+            ),
+        },
     )
 )
 

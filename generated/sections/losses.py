@@ -520,7 +520,7 @@ OPS.append(
 )
 
 
-# --- aten::soft_margin_loss [5e0f035b9b]
+# --- aten::soft_margin_loss [3faf807a6e]
 def infer_soft_margin_loss(self: rt.Tensor, target: rt.Tensor, reduction: int) -> rt.Spec:
     return rt.spec(
         rules.loss_shape(rules.broadcast(self, target), reduction), rules.supported(self, "float")
@@ -530,14 +530,14 @@ def infer_soft_margin_loss(self: rt.Tensor, target: rt.Tensor, reduction: int) -
 def lower_soft_margin_loss(
     result: rt.Spec, self: rt.Tensor, target: rt.Tensor, reduction: int
 ) -> rt.Array:
-    formula = lambda x, y: jnp.log1p(jnp.exp(-x * y))
+    formula = lambda x, y: jnp.log1p(jnp.exp(-x * y).astype(self.dtype).astype(x.dtype))
     operands = (self, target)
     outcome = kernels.elementwise_loss(formula, operands, reduction, result.dtype)
     return rt.conform(outcome, result)
 
 
 def pad_soft_margin_loss(result: Any, self: rt.Tensor, target: rt.Tensor, reduction: int) -> Any:
-    formula = lambda x, y: jnp.log1p(jnp.exp(-x * y))
+    formula = lambda x, y: jnp.log1p(jnp.exp(-x * y).astype(self.dtype).astype(x.dtype))
     operands = (self, target)
     outcome = kernels.elementwise_loss(formula, operands, reduction, result.dtype)
     self, target = rules.free(self, target)

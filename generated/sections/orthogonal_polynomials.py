@@ -9,7 +9,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::special_chebyshev_polynomial_t [29b01d7602]
+# --- aten::special_chebyshev_polynomial_t [a37414c127]
 def infer_special_chebyshev_polynomial_t(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -34,7 +34,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -43,7 +43,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_t.x_scalar [b901e2978d]
+# --- aten::special_chebyshev_polynomial_t.x_scalar [b56d8e6d56]
 def infer_special_chebyshev_polynomial_t_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -70,7 +70,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -79,7 +79,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_t.n_scalar [475e818c46]
+# --- aten::special_chebyshev_polynomial_t.n_scalar [59ee709cf3]
 def infer_special_chebyshev_polynomial_t_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -106,7 +106,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -115,7 +115,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_u [723f9b7aad]
+# --- aten::special_chebyshev_polynomial_u [fb745f5b4d]
 def infer_special_chebyshev_polynomial_u(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -140,7 +140,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -149,7 +149,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_u.x_scalar [cd58fe61ac]
+# --- aten::special_chebyshev_polynomial_u.x_scalar [b20c463d06]
 def infer_special_chebyshev_polynomial_u_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -176,7 +176,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -185,7 +185,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_u.n_scalar [b4742d32f4]
+# --- aten::special_chebyshev_polynomial_u.n_scalar [2a121aa5a5]
 def infer_special_chebyshev_polynomial_u_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -212,7 +212,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -221,7 +221,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_v [6a5a278b4e]
+# --- aten::special_chebyshev_polynomial_v [86d0b5f09a]
 def infer_special_chebyshev_polynomial_v(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -246,7 +246,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -255,7 +255,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_v.x_scalar [c7108478f0]
+# --- aten::special_chebyshev_polynomial_v.x_scalar [a693567304]
 def infer_special_chebyshev_polynomial_v_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -282,7 +282,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -291,7 +291,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_v.n_scalar [212bb3e62e]
+# --- aten::special_chebyshev_polynomial_v.n_scalar [5f957df5d2]
 def infer_special_chebyshev_polynomial_v_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -318,7 +318,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -327,7 +327,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_w [003c2b99c8]
+# --- aten::special_chebyshev_polynomial_w [b2abe23609]
 def infer_special_chebyshev_polynomial_w(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -352,7 +352,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -361,7 +361,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_w.x_scalar [837f6ddbd3]
+# --- aten::special_chebyshev_polynomial_w.x_scalar [359072cf72]
 def infer_special_chebyshev_polynomial_w_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -388,7 +388,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -397,7 +397,7 @@ OPS.append(
 )
 
 
-# --- aten::special_chebyshev_polynomial_w.n_scalar [46b5c021cc]
+# --- aten::special_chebyshev_polynomial_w.n_scalar [1c49c5f963]
 def infer_special_chebyshev_polynomial_w_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -424,7 +424,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -433,7 +433,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_t [b96656d704]
+# --- aten::special_shifted_chebyshev_polynomial_t [9f95b01e6b]
 def infer_special_shifted_chebyshev_polynomial_t(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -460,7 +460,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -469,7 +469,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_t.x_scalar [579ded6cda]
+# --- aten::special_shifted_chebyshev_polynomial_t.x_scalar [a0d4e1574c]
 def infer_special_shifted_chebyshev_polynomial_t_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -498,7 +498,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -507,7 +507,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_t.n_scalar [3a590642fc]
+# --- aten::special_shifted_chebyshev_polynomial_t.n_scalar [5d53081962]
 def infer_special_shifted_chebyshev_polynomial_t_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -536,7 +536,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -545,7 +545,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_u [fc5cca2ee1]
+# --- aten::special_shifted_chebyshev_polynomial_u [e05b3148ce]
 def infer_special_shifted_chebyshev_polynomial_u(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -572,7 +572,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -581,7 +581,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_u.x_scalar [01e1e952d3]
+# --- aten::special_shifted_chebyshev_polynomial_u.x_scalar [8c00d7403c]
 def infer_special_shifted_chebyshev_polynomial_u_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -610,7 +610,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -619,7 +619,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_u.n_scalar [0a846f2139]
+# --- aten::special_shifted_chebyshev_polynomial_u.n_scalar [392d0609c6]
 def infer_special_shifted_chebyshev_polynomial_u_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -648,7 +648,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -657,7 +657,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_v [62556ff028]
+# --- aten::special_shifted_chebyshev_polynomial_v [79de91ebee]
 def infer_special_shifted_chebyshev_polynomial_v(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -684,7 +684,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -693,7 +693,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_v.x_scalar [63225afd2c]
+# --- aten::special_shifted_chebyshev_polynomial_v.x_scalar [f493098acc]
 def infer_special_shifted_chebyshev_polynomial_v_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -722,7 +722,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -731,7 +731,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_v.n_scalar [0b4b972555]
+# --- aten::special_shifted_chebyshev_polynomial_v.n_scalar [4d0ac9111b]
 def infer_special_shifted_chebyshev_polynomial_v_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -760,7 +760,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -769,7 +769,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_w [73e73b1b4f]
+# --- aten::special_shifted_chebyshev_polynomial_w [e58b9645a0]
 def infer_special_shifted_chebyshev_polynomial_w(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -796,7 +796,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -805,7 +805,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_w.x_scalar [dbc986512b]
+# --- aten::special_shifted_chebyshev_polynomial_w.x_scalar [023a35ef51]
 def infer_special_shifted_chebyshev_polynomial_w_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -834,7 +834,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -843,7 +843,7 @@ OPS.append(
 )
 
 
-# --- aten::special_shifted_chebyshev_polynomial_w.n_scalar [752863fa5a]
+# --- aten::special_shifted_chebyshev_polynomial_w.n_scalar [30e9bff7a4]
 def infer_special_shifted_chebyshev_polynomial_w_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -872,7 +872,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -881,7 +881,7 @@ OPS.append(
 )
 
 
-# --- aten::special_hermite_polynomial_h [5ac43656dd]
+# --- aten::special_hermite_polynomial_h [2800ae7bec]
 def infer_special_hermite_polynomial_h(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -906,7 +906,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -915,7 +915,7 @@ OPS.append(
 )
 
 
-# --- aten::special_hermite_polynomial_h.x_scalar [0964606cd6]
+# --- aten::special_hermite_polynomial_h.x_scalar [05f5a2735a]
 def infer_special_hermite_polynomial_h_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -942,7 +942,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -951,7 +951,7 @@ OPS.append(
 )
 
 
-# --- aten::special_hermite_polynomial_h.n_scalar [7c1768a46a]
+# --- aten::special_hermite_polynomial_h.n_scalar [48b7f7123e]
 def infer_special_hermite_polynomial_h_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -978,7 +978,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -987,7 +987,7 @@ OPS.append(
 )
 
 
-# --- aten::special_hermite_polynomial_he [d899518f12]
+# --- aten::special_hermite_polynomial_he [7d19f30775]
 def infer_special_hermite_polynomial_he(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1012,7 +1012,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -1021,7 +1021,7 @@ OPS.append(
 )
 
 
-# --- aten::special_hermite_polynomial_he.x_scalar [fb08dd035e]
+# --- aten::special_hermite_polynomial_he.x_scalar [4a3e507d4c]
 def infer_special_hermite_polynomial_he_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1048,7 +1048,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -1057,7 +1057,7 @@ OPS.append(
 )
 
 
-# --- aten::special_hermite_polynomial_he.n_scalar [07cd235771]
+# --- aten::special_hermite_polynomial_he.n_scalar [015cf688d0]
 def infer_special_hermite_polynomial_he_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1084,7 +1084,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -1093,7 +1093,7 @@ OPS.append(
 )
 
 
-# --- aten::special_laguerre_polynomial_l [6f3ed38e0a]
+# --- aten::special_laguerre_polynomial_l [9c60136ea5]
 def infer_special_laguerre_polynomial_l(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1118,7 +1118,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -1127,7 +1127,7 @@ OPS.append(
 )
 
 
-# --- aten::special_laguerre_polynomial_l.x_scalar [b402331a62]
+# --- aten::special_laguerre_polynomial_l.x_scalar [3a30988cd4]
 def infer_special_laguerre_polynomial_l_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1154,7 +1154,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -1163,7 +1163,7 @@ OPS.append(
 )
 
 
-# --- aten::special_laguerre_polynomial_l.n_scalar [ab23c446c0]
+# --- aten::special_laguerre_polynomial_l.n_scalar [f7a0fcebee]
 def infer_special_laguerre_polynomial_l_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1190,7 +1190,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -1199,7 +1199,7 @@ OPS.append(
 )
 
 
-# --- aten::special_legendre_polynomial_p [20bf534d08]
+# --- aten::special_legendre_polynomial_p [6f7155b6ac]
 def infer_special_legendre_polynomial_p(x: rt.Tensor, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1224,7 +1224,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -1233,7 +1233,7 @@ OPS.append(
 )
 
 
-# --- aten::special_legendre_polynomial_p.x_scalar [ba281be4c4]
+# --- aten::special_legendre_polynomial_p.x_scalar [a99fb5943f]
 def infer_special_legendre_polynomial_p_x_scalar(x: rt.Scalar, n: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1260,7 +1260,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),
@@ -1269,7 +1269,7 @@ OPS.append(
 )
 
 
-# --- aten::special_legendre_polynomial_p.n_scalar [cf2b86e2ce]
+# --- aten::special_legendre_polynomial_p.n_scalar [d3ba8f0fc1]
 def infer_special_legendre_polynomial_p_n_scalar(x: rt.Tensor, n: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(x, n), rules.never_half(rules.floating(x, n)))
 
@@ -1296,7 +1296,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float32": rt.Tolerance(
-                1e-05,
+                0.0001,
                 1e-05,
                 "XLA fuses each step's multiply and add, and the recurrence magnifies the change.",
             ),

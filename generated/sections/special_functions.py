@@ -530,9 +530,9 @@ OPS.append(
 )
 
 
-# --- aten::special_bessel_j0 [5dd3fe2108]
+# --- aten::special_bessel_j0 [6498aec4ef]
 def infer_special_bessel_j0(self: rt.Tensor) -> rt.Spec:
-    return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
+    return rt.spec(self.shape, rules.never_half(rules.floating(self)))
 
 
 def lower_special_bessel_j0(result: rt.Spec, self: rt.Tensor) -> rt.Array:
@@ -553,13 +553,18 @@ OPS.append(
         dynamic=pad_special_bessel_j0,
         is_pointwise=True,
         variants=["out"],
+        tolerance={
+            "float64": rt.Tolerance(
+                1e-07, 1e-06, "torch's own result is up to 9e-7 from the true value."
+            ),
+        },
     )
 )
 
 
-# --- aten::special_bessel_y0 [8ef66d8eae]
+# --- aten::special_bessel_y0 [0828d286cb]
 def infer_special_bessel_y0(self: rt.Tensor) -> rt.Spec:
-    return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
+    return rt.spec(self.shape, rules.never_half(rules.floating(self)))
 
 
 def lower_special_bessel_y0(result: rt.Spec, self: rt.Tensor) -> rt.Array:
@@ -580,6 +585,11 @@ OPS.append(
         dynamic=pad_special_bessel_y0,
         is_pointwise=True,
         variants=["out"],
+        tolerance={
+            "float64": rt.Tolerance(
+                1e-07, 1e-06, "torch's own result is up to 9e-7 from the true value."
+            ),
+        },
     )
 )
 
@@ -665,9 +675,9 @@ OPS.append(
 )
 
 
-# --- aten::special_bessel_j1 [86c954f2c2]
+# --- aten::special_bessel_j1 [069606659f]
 def infer_special_bessel_j1(self: rt.Tensor) -> rt.Spec:
-    return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
+    return rt.spec(self.shape, rules.never_half(rules.floating(self)))
 
 
 def lower_special_bessel_j1(result: rt.Spec, self: rt.Tensor) -> rt.Array:
@@ -688,13 +698,18 @@ OPS.append(
         dynamic=pad_special_bessel_j1,
         is_pointwise=True,
         variants=["out"],
+        tolerance={
+            "float64": rt.Tolerance(
+                1e-07, 1e-06, "torch's own result is up to 9e-7 from the true value."
+            ),
+        },
     )
 )
 
 
-# --- aten::special_bessel_y1 [22356f434f]
+# --- aten::special_bessel_y1 [71e4045864]
 def infer_special_bessel_y1(self: rt.Tensor) -> rt.Spec:
-    return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
+    return rt.spec(self.shape, rules.never_half(rules.floating(self)))
 
 
 def lower_special_bessel_y1(result: rt.Spec, self: rt.Tensor) -> rt.Array:
@@ -715,6 +730,11 @@ OPS.append(
         dynamic=pad_special_bessel_y1,
         is_pointwise=True,
         variants=["out"],
+        tolerance={
+            "float64": rt.Tolerance(
+                1e-07, 1e-06, "torch's own result is up to 9e-7 from the true value."
+            ),
+        },
     )
 )
 

@@ -217,3 +217,10 @@ def test_fused_gru_cell_against_the_plain_one():
         expected, (cell.weight_ih, hidden, cell.bias_ih, cell.bias_hh), grad
     )
     close((to_input.T @ x, direct + to_recalled @ cell.weight_hh, *biases), wanted)
+
+
+def test_soft_margin_loss_overflows_in_half_precision_as_eager_does():
+    x, target = torch.tensor([-7.0, 1.0]).half(), torch.tensor([2.0, 1.0]).half()
+    expected = F.soft_margin_loss(x, target, reduction="none")
+    assert expected[0].isinf()
+    torch.testing.assert_close(ops.soft_margin_loss(x, target, 0), expected)
