@@ -172,6 +172,21 @@ families:
     dynamic: free(size)
     variants: [out]
 
+  # Either end may be a scalar. Both are cut to the result's dtype first, as in eager.
+  linspace:
+    let:
+      kind: promoted(*[1j if is_complex(each) else 1.0 for each in (start, end)])
+    check:
+      - all(each.ndim == 0 for each in tensors): the ends must be 0-dimensional
+      - is_complex(given_or(dtype, kind)) or not is_complex(kind): complex ends need a complex dtype
+      - steps <= 1 or not is_bool(given_or(dtype, kind)): it is not implemented for bool
+    shape: valid_shape([steps])
+    dtype: given_or(dtype, kind)
+    promote: cast(start, end, to=result.dtype)
+    dynamic: free()
+    lower: spaced_between(start, end, steps)
+    variants: [out]
+
   like:
     shape: self.shape
     dtype: given_or(dtype, self)
@@ -2434,6 +2449,18 @@ ops:
   - func: arange(Scalar end, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     composite: arange.start_step(0, end, 1, dtype=dtype)
     variants: [out]
+
+  - func: linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: linspace
+
+  - func: linspace.Tensor_Tensor(Tensor start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: linspace
+
+  - func: linspace.Tensor_Scalar(Tensor start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: linspace
+
+  - func: linspace.Scalar_Tensor(Scalar start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
+    family: linspace
 
   # == Indexing ==
 

@@ -194,3 +194,20 @@ def evenly_spaced(start: Any, step: Any, result: Any) -> Array:
     kind = int if is_integral(result.dtype) else float
     steps = convert(jnp.arange(result.shape[0]), kind)
     return convert(start, kind) + convert(step, kind) * steps
+
+
+def spaced_between(start: Array, end: Array, count: int) -> Array:
+    """``linspace``'s values. Each half counts from its own end, so that both ends are exact."""
+    if count < 2:
+        return jnp.broadcast_to(start, count)
+    is_whole, places = is_integral(start), jnp.arange(count)
+    kind = float if is_whole else start.dtype
+    start, end, is_early = convert(start, kind), convert(end, kind), places < count // 2
+    step = quotient(end - start, convert(count - 1, kind))
+    nearest = jnp.where(is_early, start, end)
+    offsets = convert(jnp.where(is_early, places, places - (count - 1)), kind)
+    if not is_whole:
+        return nearest + step * offsets
+    # Eager's fused multiply-add rounds once, which can decide the integer. So does an exact product.
+    coarse = lax.reduce_precision(step, exponent_bits=11, mantissa_bits=24)
+    return nearest + coarse * offsets + (step - coarse) * offsets

@@ -57,7 +57,8 @@ def renormalised_rows(table: Array, indices: Tensor, limit: Any, order: Any) -> 
     rows, limit = arrays_in(opmath(table), table, limit)
     norm = jnp.linalg.norm(rows, float(order), axis=1, keepdims=True)
     norm = convert(convert(norm, table.dtype), rows.dtype)
-    return jnp.where(is_used & (norm > limit), rows * (limit / (norm + 1e-7)), rows)
+    scale = convert(convert(limit / (norm + 1e-7), table.dtype), rows.dtype)
+    return jnp.where(is_used & (norm > limit), rows * scale, rows)
 
 
 def bag_numbers(indices: Tensor, offsets: Tensor) -> Array:

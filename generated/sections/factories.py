@@ -848,4 +848,251 @@ OPS.append(
     )
 )
 
+
+# --- aten::linspace [652aca2310]
+def infer_linspace(
+    start: rt.Scalar,
+    end: rt.Scalar,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> rt.Spec:
+    rt.require(all((each.ndim == 0 for each in ())), "the ends must be 0-dimensional")
+    kind = rules.promoted(*[1j if rules.is_complex(each) else 1.0 for each in (start, end)])
+    rt.require(
+        rules.is_complex(rules.given_or(dtype, kind)) or not rules.is_complex(kind),
+        "complex ends need a complex dtype",
+    )
+    rt.require(
+        steps <= 1 or not rules.is_bool(rules.given_or(dtype, kind)),
+        "it is not implemented for bool",
+    )
+    return rt.spec(rules.valid_shape([steps]), rules.given_or(dtype, kind))
+
+
+def lower_linspace(
+    result: rt.Spec,
+    start: rt.Scalar,
+    end: rt.Scalar,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> rt.Array:
+    start, end = rules.cast(start, end, to=result.dtype)
+    return rt.conform(kernels.spaced_between(start, end, steps), result)
+
+
+def pad_linspace(
+    result: Any,
+    start: rt.Scalar,
+    end: rt.Scalar,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> Any:
+    return [start, end, steps, dtype, layout, device, pin_memory]
+
+
+OPS.append(
+    rt.Op(
+        "aten::linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+        infer=infer_linspace,
+        lower=lower_linspace,
+        dynamic=pad_linspace,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::linspace.Tensor_Tensor [233e3a0a0b]
+def infer_linspace_tensor_tensor(
+    start: rt.Tensor,
+    end: rt.Tensor,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> rt.Spec:
+    rt.require(all((each.ndim == 0 for each in (start, end))), "the ends must be 0-dimensional")
+    kind = rules.promoted(*[1j if rules.is_complex(each) else 1.0 for each in (start, end)])
+    rt.require(
+        rules.is_complex(rules.given_or(dtype, kind)) or not rules.is_complex(kind),
+        "complex ends need a complex dtype",
+    )
+    rt.require(
+        steps <= 1 or not rules.is_bool(rules.given_or(dtype, kind)),
+        "it is not implemented for bool",
+    )
+    return rt.spec(rules.valid_shape([steps]), rules.given_or(dtype, kind))
+
+
+def lower_linspace_tensor_tensor(
+    result: rt.Spec,
+    start: rt.Tensor,
+    end: rt.Tensor,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> rt.Array:
+    start, end = rules.cast(start, end, to=result.dtype)
+    return rt.conform(kernels.spaced_between(start, end, steps), result)
+
+
+def pad_linspace_tensor_tensor(
+    result: Any,
+    start: rt.Tensor,
+    end: rt.Tensor,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> Any:
+    rt.exact(start, end)
+    return [start, end, steps, dtype, layout, device, pin_memory]
+
+
+OPS.append(
+    rt.Op(
+        "aten::linspace.Tensor_Tensor(Tensor start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+        infer=infer_linspace_tensor_tensor,
+        lower=lower_linspace_tensor_tensor,
+        dynamic=pad_linspace_tensor_tensor,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::linspace.Tensor_Scalar [4c58f37742]
+def infer_linspace_tensor_scalar(
+    start: rt.Tensor,
+    end: rt.Scalar,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> rt.Spec:
+    rt.require(all((each.ndim == 0 for each in (start,))), "the ends must be 0-dimensional")
+    kind = rules.promoted(*[1j if rules.is_complex(each) else 1.0 for each in (start, end)])
+    rt.require(
+        rules.is_complex(rules.given_or(dtype, kind)) or not rules.is_complex(kind),
+        "complex ends need a complex dtype",
+    )
+    rt.require(
+        steps <= 1 or not rules.is_bool(rules.given_or(dtype, kind)),
+        "it is not implemented for bool",
+    )
+    return rt.spec(rules.valid_shape([steps]), rules.given_or(dtype, kind))
+
+
+def lower_linspace_tensor_scalar(
+    result: rt.Spec,
+    start: rt.Tensor,
+    end: rt.Scalar,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> rt.Array:
+    start, end = rules.cast(start, end, to=result.dtype)
+    return rt.conform(kernels.spaced_between(start, end, steps), result)
+
+
+def pad_linspace_tensor_scalar(
+    result: Any,
+    start: rt.Tensor,
+    end: rt.Scalar,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> Any:
+    rt.exact(start)
+    return [start, end, steps, dtype, layout, device, pin_memory]
+
+
+OPS.append(
+    rt.Op(
+        "aten::linspace.Tensor_Scalar(Tensor start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+        infer=infer_linspace_tensor_scalar,
+        lower=lower_linspace_tensor_scalar,
+        dynamic=pad_linspace_tensor_scalar,
+        variants=["out"],
+    )
+)
+
+
+# --- aten::linspace.Scalar_Tensor [757428115c]
+def infer_linspace_scalar_tensor(
+    start: rt.Scalar,
+    end: rt.Tensor,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> rt.Spec:
+    rt.require(all((each.ndim == 0 for each in (end,))), "the ends must be 0-dimensional")
+    kind = rules.promoted(*[1j if rules.is_complex(each) else 1.0 for each in (start, end)])
+    rt.require(
+        rules.is_complex(rules.given_or(dtype, kind)) or not rules.is_complex(kind),
+        "complex ends need a complex dtype",
+    )
+    rt.require(
+        steps <= 1 or not rules.is_bool(rules.given_or(dtype, kind)),
+        "it is not implemented for bool",
+    )
+    return rt.spec(rules.valid_shape([steps]), rules.given_or(dtype, kind))
+
+
+def lower_linspace_scalar_tensor(
+    result: rt.Spec,
+    start: rt.Scalar,
+    end: rt.Tensor,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> rt.Array:
+    start, end = rules.cast(start, end, to=result.dtype)
+    return rt.conform(kernels.spaced_between(start, end, steps), result)
+
+
+def pad_linspace_scalar_tensor(
+    result: Any,
+    start: rt.Scalar,
+    end: rt.Tensor,
+    steps: int,
+    dtype: rt.DType | None,
+    layout: Any,
+    device: Any,
+    pin_memory: bool | None,
+) -> Any:
+    rt.exact(end)
+    return [start, end, steps, dtype, layout, device, pin_memory]
+
+
+OPS.append(
+    rt.Op(
+        "aten::linspace.Scalar_Tensor(Scalar start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+        infer=infer_linspace_scalar_tensor,
+        lower=lower_linspace_scalar_tensor,
+        dynamic=pad_linspace_scalar_tensor,
+        variants=["out"],
+    )
+)
+
 # --- end
