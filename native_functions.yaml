@@ -1140,6 +1140,7 @@ ops:
 
   - func: mul.Tensor(Tensor self, Tensor other) -> Tensor
     family: pointwise
+    promote: cast_factors(self, other, to=result.dtype)
     lower: self * other
     onnx: And(self, other) if is_bool(result) else Mul(self, other)
 
@@ -1150,6 +1151,7 @@ ops:
 
   - func: div.Tensor(Tensor self, Tensor other) -> Tensor
     family: float_pointwise
+    promote: cast_factors(self, other, to=result.dtype)
     lower: quotient(self, other)
     onnx: Div(self, other)
 
@@ -1164,7 +1166,7 @@ ops:
       - one_of(rounding_mode, None, "trunc", "floor")
       - rounding_mode is None or valid_divisor(self, other)
     dtype: floating(self, other) if rounding_mode is None else real_only(self, other)
-    promote: cast(self, other, to=opmath(result.dtype))
+    promote: cast_factors(self, other, to=result.dtype)
     lower: rounded_quotient(self, other, rounding_mode)
 
   - func: div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor
@@ -1238,7 +1240,6 @@ ops:
   - func: addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
     family: pointwise
     check: supported(promoted(*tensors), "int float complex")
-    promote: cast(*tensors, to=opmath(result.dtype))
     lower: self + scaled(tensor1, value) * tensor2
     onnx: Add(self, Mul(tensor1 if value == 1 else Mul(tensor1, value), tensor2))
 
@@ -1257,9 +1258,13 @@ ops:
     onnx: Where(Less(Abs(weight), 0.5), Add(self, Mul(weight, Sub(end, self))), Sub(end, Mul(Sub(end, self), Sub(1, weight))))
 
   - func: lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor
-    family: forwarding
-    check: supported(self, "float complex")
-    composite: lerp.Tensor(self, end, weight)
+    family: pointwise
+    check:
+      - identical_dtype(self, end)
+      - representable(weight, opmath(self))
+    dtype: inexact_only(self, end)
+    promote: cast(self, end, weight, to=opmath(result.dtype))
+    lower: interpolate_linearly(self, end, weight)
     onnx: Where(Less(Abs(weight), 0.5), Add(self, Mul(weight, Sub(end, self))), Sub(end, Mul(Sub(end, self), Sub(1, weight))))
 
   - func: positive(Tensor(a) self) -> Tensor(a)

@@ -241,7 +241,7 @@ class _EntryResolver:
                 names = [
                     known[code] for arg in dtype.tree.args if (code := ast.unparse(arg)) in known
                 ]
-                words = f"cast({', '.join(names)}, to=opmath(result.dtype))"
+                words = f"cast_operands({', '.join(names)}, to=result.dtype)"
                 texts = [Text(words, self.fields["dtype"].location)] if names else None
         return [self.rebinding("promote", text) for text in texts or [] if text.value != "none"]
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
+from aten_xla._core import trace
 from aten_xla._core.dtypes import (
     BOOL,
     COMPLEX,
@@ -23,6 +24,7 @@ from aten_xla._core.errors import Rejected
 from aten_xla._core.helpers import promotes
 from aten_xla._core.op import leaves, map_leaves
 from aten_xla._core.signature import is_tensor
+from aten_xla._core.sizes import identical
 from aten_xla._core.symbols import scalar_type
 from aten_xla._core.tensors import Tensor, convert_tensor
 
@@ -162,8 +164,24 @@ def cast(*values: Any, to: Any) -> Any:
 
 def cast_through(*values: Any, to: Any) -> Any:
     """Round the values to a dtype, as torch does before it computes, and then widen them."""
-    rounded = map_leaves(lambda value: convert_tensor(value, to), values)
+    # A scalar may round to infinity, of which eager does not warn.
+    with np.errstate(over="ignore"):
+        rounded = map_leaves(lambda value: convert_tensor(value, to), values)
     return cast(*rounded, to=opmath(to))
+
+
+def cast_operands(*values: Any, to: Any) -> Any:
+    """As torch's elementwise kernels read them. Only the CPU's round a scalar to half precision."""
+    if opmath(to) == as_dtype(to) or trace.current().platform == "cuda":
+        return cast(*values, to=opmath(to))
+    return cast_through(*values, to=to)
+
+
+def cast_factors(first: Any, second: Any, to: Any) -> Any:
+    """The same for a product or quotient, where a scalar second operand is never rounded."""
+    if getattr(second, "ndim", 0) and not identical(second.size, 1):
+        return cast_operands(first, second, to=to)
+    return cast_operands(first, to=to), cast(second, to=opmath(to))
 
 
 def lowest(dtype: DType) -> Any:

@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::elu [bd89332b06]
+# --- aten::elu [dcac6cc4d2]
 def infer_elu(
     self: rt.Tensor, alpha: rt.Scalar, scale: rt.Scalar, input_scale: rt.Scalar
 ) -> rt.Spec:
@@ -24,7 +24,7 @@ def infer_elu(
 def lower_elu(
     result: rt.Spec, self: rt.Tensor, alpha: rt.Scalar, scale: rt.Scalar, input_scale: rt.Scalar
 ) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(
         jnp.where(
             self > 0, self * scale, alpha * scale * kernels.exp_minus_one(self * input_scale)
@@ -87,7 +87,7 @@ OPS.append(
 )
 
 
-# --- aten::elu_backward [a62905c93b]
+# --- aten::elu_backward [24e7a5fe5f]
 def infer_elu_backward(
     grad_output: rt.Tensor,
     alpha: rt.Scalar,
@@ -110,9 +110,7 @@ def lower_elu_backward(
     is_result: bool,
     self_or_result: rt.Tensor,
 ) -> rt.Array:
-    grad_output, self_or_result = rules.cast(
-        grad_output, self_or_result, to=rules.opmath(result.dtype)
-    )
+    grad_output, self_or_result = rules.cast_operands(grad_output, self_or_result, to=result.dtype)
     x = self_or_result
     curve = (
         x + alpha * scale
@@ -200,13 +198,13 @@ OPS.append(
 )
 
 
-# --- aten::log_sigmoid_forward [a411b7cebe]
+# --- aten::log_sigmoid_forward [691449db80]
 def infer_log_sigmoid_forward(self: rt.Tensor) -> Any:
     return rt.specs((self.shape, self.shape), rules.float_only(self))
 
 
 def lower_log_sigmoid_forward(result: Any, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     buffer = jnp.exp(-jnp.abs(self))
     return rt.conform(
         (jnp.minimum(self, 0) - kernels.log_one_plus_fraction(buffer), buffer), result
@@ -240,7 +238,7 @@ OPS.append(
 )
 
 
-# --- aten::log_sigmoid_backward [c33ed79c96]
+# --- aten::log_sigmoid_backward [71a89002ad]
 def infer_log_sigmoid_backward(
     grad_output: rt.Tensor, self: rt.Tensor, buffer: rt.Tensor
 ) -> rt.Spec:
@@ -250,7 +248,7 @@ def infer_log_sigmoid_backward(
 def lower_log_sigmoid_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, buffer: rt.Tensor
 ) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     z = jnp.exp(jnp.where(self < 0, self, -self))
     return rt.conform(grad_output * jnp.where(self < 0, 1, z) / (1 + z), result)
 
@@ -274,13 +272,13 @@ OPS.append(
 )
 
 
-# --- aten::relu [310f18bf87]
+# --- aten::relu [85f16176a3]
 def infer_relu(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
 def lower_relu(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.maximum(self, 0), result)
 
 
@@ -348,7 +346,7 @@ OPS.append(
 )
 
 
-# --- aten::threshold_backward [f8d56f809b]
+# --- aten::threshold_backward [5cf484ce67]
 def infer_threshold_backward(
     grad_output: rt.Tensor, self: rt.Tensor, threshold: rt.Scalar
 ) -> rt.Spec:
@@ -358,7 +356,7 @@ def infer_threshold_backward(
 def lower_threshold_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, threshold: rt.Scalar
 ) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(jnp.where(self <= threshold, 0, grad_output), result)
 
 
@@ -381,13 +379,13 @@ OPS.append(
 )
 
 
-# --- aten::leaky_relu [ec8888d4fa]
+# --- aten::leaky_relu [d71656996f]
 def infer_leaky_relu(self: rt.Tensor, negative_slope: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
 
 def lower_leaky_relu(result: rt.Spec, self: rt.Tensor, negative_slope: rt.Scalar) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.where(self > 0, self, self * negative_slope), result)
 
 
@@ -413,7 +411,7 @@ OPS.append(
 )
 
 
-# --- aten::leaky_relu_backward [1095aa675d]
+# --- aten::leaky_relu_backward [e860ccf7d6]
 def infer_leaky_relu_backward(
     grad_output: rt.Tensor, self: rt.Tensor, negative_slope: rt.Scalar, self_is_result: bool
 ) -> rt.Spec:
@@ -431,7 +429,7 @@ def lower_leaky_relu_backward(
     negative_slope: rt.Scalar,
     self_is_result: bool,
 ) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(jnp.where(self > 0, grad_output, grad_output * negative_slope), result)
 
 
@@ -501,7 +499,7 @@ OPS.append(
 )
 
 
-# --- aten::hardtanh_backward [ee41947394]
+# --- aten::hardtanh_backward [82aedf8592]
 def infer_hardtanh_backward(
     grad_output: rt.Tensor, self: rt.Tensor, min_val: rt.Scalar, max_val: rt.Scalar
 ) -> rt.Spec:
@@ -511,7 +509,7 @@ def infer_hardtanh_backward(
 def lower_hardtanh_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, min_val: rt.Scalar, max_val: rt.Scalar
 ) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(jnp.where((self <= min_val) | (self >= max_val), 0, grad_output), result)
 
 
@@ -534,13 +532,13 @@ OPS.append(
 )
 
 
-# --- aten::hardsigmoid [50f876315c]
+# --- aten::hardsigmoid [b423b0f03a]
 def infer_hardsigmoid(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
 
 def lower_hardsigmoid(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.clip(self + 3, 0, 6) / 6, result)
 
 
@@ -571,7 +569,7 @@ OPS.append(
 )
 
 
-# --- aten::hardsigmoid_backward [e8e0c474ac]
+# --- aten::hardsigmoid_backward [e3ffb123ef]
 def infer_hardsigmoid_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
 
@@ -579,7 +577,7 @@ def infer_hardsigmoid_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Sp
 def lower_hardsigmoid_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor
 ) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(jnp.where((self > -3) & (self < 3), grad_output / 6, 0), result)
 
 
@@ -600,13 +598,13 @@ OPS.append(
 )
 
 
-# --- aten::hardswish [6fb823c9e4]
+# --- aten::hardswish [6a25484d60]
 def infer_hardswish(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
 
 def lower_hardswish(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(self * jnp.clip(self + 3, 0, 6) / 6, result)
 
 
@@ -637,13 +635,13 @@ OPS.append(
 )
 
 
-# --- aten::hardswish_backward [f1211672db]
+# --- aten::hardswish_backward [e103b90e59]
 def infer_hardswish_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
 
 
 def lower_hardswish_backward(result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(
         jnp.where(self <= -3, 0, jnp.where(self < 3, grad_output * (self / 3 + 0.5), grad_output)),
         result,
@@ -698,14 +696,14 @@ OPS.append(
 )
 
 
-# --- aten::softshrink [f2f427d02e]
+# --- aten::softshrink [2c695aa4aa]
 def infer_softshrink(self: rt.Tensor, lambd: rt.Scalar) -> rt.Spec:
     rt.require(lambd >= 0, "lambd cannot be negative")
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
 
 def lower_softshrink(result: rt.Spec, self: rt.Tensor, lambd: rt.Scalar) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.where(jnp.abs(self) <= lambd, 0, self - jnp.sign(self) * lambd), result)
 
 
@@ -748,7 +746,7 @@ OPS.append(
 )
 
 
-# --- aten::softplus [3a456d5d19]
+# --- aten::softplus [f435360036]
 def infer_softplus(self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
@@ -756,7 +754,7 @@ def infer_softplus(self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar) -> rt
 def lower_softplus(
     result: rt.Spec, self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar
 ) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(
         jnp.where(self * beta > threshold, self, kernels.log_one_plus_exp(self * beta) / beta),
         result,
@@ -802,7 +800,7 @@ OPS.append(
 )
 
 
-# --- aten::softplus_backward [9a9ec078a3]
+# --- aten::softplus_backward [89156e26d0]
 def infer_softplus_backward(
     grad_output: rt.Tensor, self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar
 ) -> rt.Spec:
@@ -812,7 +810,7 @@ def infer_softplus_backward(
 def lower_softplus_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, beta: rt.Scalar, threshold: rt.Scalar
 ) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(
         jnp.where(self * beta > threshold, grad_output, grad_output * lax.logistic(self * beta)),
         result,
@@ -838,13 +836,13 @@ OPS.append(
 )
 
 
-# --- aten::sigmoid [b6ca4349f4]
+# --- aten::sigmoid [74534cdc6f]
 def infer_sigmoid(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_sigmoid(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(lax.logistic(self), result)
 
 
@@ -870,13 +868,13 @@ OPS.append(
 )
 
 
-# --- aten::sigmoid_backward [15c685c6d5]
+# --- aten::sigmoid_backward [e701c4f39a]
 def infer_sigmoid_backward(grad_output: rt.Tensor, output: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, output), rules.inexact_only(grad_output, output))
 
 
 def lower_sigmoid_backward(result: rt.Spec, grad_output: rt.Tensor, output: rt.Tensor) -> rt.Array:
-    grad_output, output = rules.cast(grad_output, output, to=rules.opmath(result.dtype))
+    grad_output, output = rules.cast_operands(grad_output, output, to=result.dtype)
     return rt.conform(grad_output * jnp.conj((1 - output) * output), result)
 
 
@@ -897,13 +895,13 @@ OPS.append(
 )
 
 
-# --- aten::tanh [35867c3f48]
+# --- aten::tanh [8d85fdf149]
 def infer_tanh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_tanh(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.tanh(self), result)
 
 
@@ -930,13 +928,13 @@ OPS.append(
 )
 
 
-# --- aten::tanh_backward [8943fd2070]
+# --- aten::tanh_backward [6cc3e9481e]
 def infer_tanh_backward(grad_output: rt.Tensor, output: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, output), rules.inexact_only(grad_output, output))
 
 
 def lower_tanh_backward(result: rt.Spec, grad_output: rt.Tensor, output: rt.Tensor) -> rt.Array:
-    grad_output, output = rules.cast(grad_output, output, to=rules.opmath(result.dtype))
+    grad_output, output = rules.cast_operands(grad_output, output, to=result.dtype)
     return rt.conform(grad_output * jnp.conj(1 - output * output), result)
 
 
@@ -957,13 +955,13 @@ OPS.append(
 )
 
 
-# --- aten::silu [af1bbf3cd5]
+# --- aten::silu [911a00815a]
 def infer_silu(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.inexact_only(self))
 
 
 def lower_silu(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(self / (1 + jnp.exp(-self)), result)
 
 
@@ -994,13 +992,13 @@ OPS.append(
 )
 
 
-# --- aten::silu_backward [dcaba49c2b]
+# --- aten::silu_backward [3ae88d9b59]
 def infer_silu_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.inexact_only(grad_output, self))
 
 
 def lower_silu_backward(result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     gate = lax.logistic(self)
     return rt.conform(grad_output * jnp.conj(gate * (1 + self * (1 - gate))), result)
 
@@ -1022,13 +1020,13 @@ OPS.append(
 )
 
 
-# --- aten::mish [58f3c98fc1]
+# --- aten::mish [750b3e42f4]
 def infer_mish(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
 
 def lower_mish(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(self * jnp.tanh(kernels.log_one_plus_exp(self)), result)
 
 
@@ -1059,13 +1057,13 @@ OPS.append(
 )
 
 
-# --- aten::mish_backward [579dcfeeba]
+# --- aten::mish_backward [4d43e95159]
 def infer_mish_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
 
 
 def lower_mish_backward(result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     gate = jnp.tanh(kernels.log_one_plus_exp(self))
     return rt.conform(grad_output * (gate + self * lax.logistic(self) * (1 - gate * gate)), result)
 
@@ -1087,14 +1085,14 @@ OPS.append(
 )
 
 
-# --- aten::gelu [496499a06b]
+# --- aten::gelu [10b66dd31b]
 def infer_gelu(self: rt.Tensor, approximate: str) -> rt.Spec:
     rules.one_of(approximate, "none", "tanh")
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
 
 def lower_gelu(result: rt.Spec, self: rt.Tensor, approximate: str) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(self * kernels.gelu_gate(self, approximate), result)
 
 
@@ -1125,7 +1123,7 @@ OPS.append(
 )
 
 
-# --- aten::gelu_backward [d7c25c3153]
+# --- aten::gelu_backward [c991652fc8]
 def infer_gelu_backward(grad_output: rt.Tensor, self: rt.Tensor, approximate: str) -> rt.Spec:
     rules.one_of(approximate, "none", "tanh")
     rt.require(
@@ -1138,7 +1136,7 @@ def infer_gelu_backward(grad_output: rt.Tensor, self: rt.Tensor, approximate: st
 def lower_gelu_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, approximate: str
 ) -> rt.Array:
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(grad_output * kernels.gelu_slope(self, approximate), result)
 
 
@@ -1161,13 +1159,13 @@ OPS.append(
 )
 
 
-# --- aten::_prelu_kernel [08e63f2365]
+# --- aten::_prelu_kernel [fdb6dbfd92]
 def infer__prelu_kernel(self: rt.Tensor, weight: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, weight), rules.float_only(self, weight))
 
 
 def lower__prelu_kernel(result: rt.Spec, self: rt.Tensor, weight: rt.Tensor) -> rt.Array:
-    self, weight = rules.cast(self, weight, to=rules.opmath(result.dtype))
+    self, weight = rules.cast_operands(self, weight, to=result.dtype)
     return rt.conform(jnp.where(self > 0, self, self * weight), result)
 
 
@@ -1193,7 +1191,7 @@ OPS.append(
 )
 
 
-# --- aten::_prelu_kernel_backward [17ddc69ee1]
+# --- aten::_prelu_kernel_backward [d117c4b7f9]
 def infer__prelu_kernel_backward(grad_output: rt.Tensor, self: rt.Tensor, weight: rt.Tensor) -> Any:
     return rt.specs(
         (rules.broadcast(grad_output, self, weight),) * 2,
@@ -1204,7 +1202,7 @@ def infer__prelu_kernel_backward(grad_output: rt.Tensor, self: rt.Tensor, weight
 def lower__prelu_kernel_backward(
     result: Any, grad_output: rt.Tensor, self: rt.Tensor, weight: rt.Tensor
 ) -> rt.Array:
-    grad_output, self, weight = rules.cast(grad_output, self, weight, to=rules.opmath(result.dtype))
+    grad_output, self, weight = rules.cast_operands(grad_output, self, weight, to=result.dtype)
     return rt.conform(
         (
             jnp.where(self > 0, grad_output, weight * grad_output),
@@ -1233,10 +1231,10 @@ OPS.append(
 )
 
 
-# --- aten::glu [a4ddba3338]
+# --- aten::glu [7a1b53801f]
 def compose_glu(ops: rt.Namespace, self: rt.Tensor, dim: int) -> Any:
     result = rt.Outcome(rules.float_only(self))
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     halves = ops.split_with_sizes(self, rules.halved(self, dim), dim)
     return rt.converted(ops.mul(halves[0], ops.sigmoid(halves[1])), result)
 

@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::add.Tensor [406596c776]
+# --- aten::add.Tensor [84c260a5ad]
 def infer_add_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.Spec:
     rules.valid_factor(alpha, rules.promoted(self, other))
     return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
@@ -23,7 +23,7 @@ def infer_add_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.
 def lower_add_tensor(
     result: rt.Spec, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar
 ) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self + kernels.scaled(other, alpha), result)
 
 
@@ -74,7 +74,7 @@ OPS.append(
 )
 
 
-# --- aten::sub.Tensor [af3e48e88b]
+# --- aten::sub.Tensor [30feb00f97]
 def infer_sub_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.Spec:
     rt.require(
         not (rules.is_bool(self) or rules.is_bool(other)),
@@ -87,7 +87,7 @@ def infer_sub_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.
 def lower_sub_tensor(
     result: rt.Spec, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar
 ) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self - kernels.scaled(other, alpha), result)
 
 
@@ -182,13 +182,13 @@ OPS.append(
 )
 
 
-# --- aten::mul.Tensor [ef471842ad]
+# --- aten::mul.Tensor [85be5c2156]
 def infer_mul_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
 
 
 def lower_mul_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_factors(self, other, to=result.dtype)
     return rt.conform(self * other, result)
 
 
@@ -233,13 +233,13 @@ OPS.append(
 )
 
 
-# --- aten::div.Tensor [7d711e6be2]
+# --- aten::div.Tensor [40f37cba99]
 def infer_div_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.floating(self, other))
 
 
 def lower_div_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_factors(self, other, to=result.dtype)
     return rt.conform(kernels.quotient(self, other), result)
 
 
@@ -284,7 +284,7 @@ OPS.append(
 )
 
 
-# --- aten::div.Tensor_mode [c7734b62e3]
+# --- aten::div.Tensor_mode [0b52e7ff73]
 def infer_div_tensor_mode(self: rt.Tensor, other: rt.Tensor, rounding_mode: str | None) -> rt.Spec:
     rules.one_of(rounding_mode, None, "trunc", "floor")
     rt.require(
@@ -300,7 +300,7 @@ def infer_div_tensor_mode(self: rt.Tensor, other: rt.Tensor, rounding_mode: str 
 def lower_div_tensor_mode(
     result: rt.Spec, self: rt.Tensor, other: rt.Tensor, rounding_mode: str | None
 ) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_factors(self, other, to=result.dtype)
     return rt.conform(kernels.rounded_quotient(self, other, rounding_mode), result)
 
 
@@ -528,7 +528,7 @@ OPS.append(
 )
 
 
-# --- aten::pow.Tensor_Tensor [b741fbcbeb]
+# --- aten::pow.Tensor_Tensor [812107a99a]
 def infer_pow_tensor_tensor(self: rt.Tensor, exponent: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, exponent), "int float complex"),
@@ -538,7 +538,7 @@ def infer_pow_tensor_tensor(self: rt.Tensor, exponent: rt.Tensor) -> rt.Spec:
 
 
 def lower_pow_tensor_tensor(result: rt.Spec, self: rt.Tensor, exponent: rt.Tensor) -> rt.Array:
-    self, exponent = rules.cast(self, exponent, to=rules.opmath(result.dtype))
+    self, exponent = rules.cast_operands(self, exponent, to=result.dtype)
     return rt.conform(kernels.power(self, exponent), result)
 
 
@@ -644,7 +644,7 @@ OPS.append(
 )
 
 
-# --- aten::addcmul [cd9d50a0d6]
+# --- aten::addcmul [af6dd9a844]
 def infer_addcmul(
     self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
 ) -> rt.Spec:
@@ -658,7 +658,7 @@ def infer_addcmul(
 def lower_addcmul(
     result: rt.Spec, self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
 ) -> rt.Array:
-    self, tensor1, tensor2 = rules.cast(self, tensor1, tensor2, to=rules.opmath(result.dtype))
+    self, tensor1, tensor2 = rules.cast_operands(self, tensor1, tensor2, to=result.dtype)
     return rt.conform(self + kernels.scaled(tensor1, value) * tensor2, result)
 
 
@@ -688,7 +688,7 @@ OPS.append(
 )
 
 
-# --- aten::addcdiv [bf9b4e3882]
+# --- aten::addcdiv [195ffd9ba5]
 def infer_addcdiv(
     self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
 ) -> rt.Spec:
@@ -702,7 +702,7 @@ def infer_addcdiv(
 def lower_addcdiv(
     result: rt.Spec, self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
 ) -> rt.Array:
-    self, tensor1, tensor2 = rules.cast(self, tensor1, tensor2, to=rules.opmath(result.dtype))
+    self, tensor1, tensor2 = rules.cast_operands(self, tensor1, tensor2, to=result.dtype)
     return rt.conform(self + kernels.scaled(tensor1, value) / tensor2, result)
 
 
@@ -732,7 +732,7 @@ OPS.append(
 )
 
 
-# --- aten::lerp.Tensor [a7bb6b2d43]
+# --- aten::lerp.Tensor [c435db25be]
 def infer_lerp_tensor(self: rt.Tensor, end: rt.Tensor, weight: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.identical_dtype(self, end, weight if weight.ndim else None),
@@ -744,7 +744,7 @@ def infer_lerp_tensor(self: rt.Tensor, end: rt.Tensor, weight: rt.Tensor) -> rt.
 def lower_lerp_tensor(
     result: rt.Spec, self: rt.Tensor, end: rt.Tensor, weight: rt.Tensor
 ) -> rt.Array:
-    self, end, weight = rules.cast(self, end, weight, to=rules.opmath(result.dtype))
+    self, end, weight = rules.cast_operands(self, end, weight, to=result.dtype)
     return rt.conform(kernels.interpolate_linearly(self, end, weight), result)
 
 
@@ -776,12 +776,23 @@ OPS.append(
 )
 
 
-# --- aten::lerp.Scalar [60e1affd3e]
-def compose_lerp_scalar(
-    ops: rt.Namespace, self: rt.Tensor, end: rt.Tensor, weight: rt.Scalar
-) -> Any:
-    rt.require(rules.supported(self, "float complex"), 'expected supported(self, "float complex")')
-    return ops.lerp.Tensor(self, end, weight)
+# --- aten::lerp.Scalar [8770d67649]
+def infer_lerp_scalar(self: rt.Tensor, end: rt.Tensor, weight: rt.Scalar) -> rt.Spec:
+    rt.require(rules.identical_dtype(self, end), "expected identical_dtype(self, end)")
+    rules.representable(weight, rules.opmath(self))
+    return rt.spec(rules.broadcast(self, end), rules.inexact_only(self, end))
+
+
+def lower_lerp_scalar(
+    result: rt.Spec, self: rt.Tensor, end: rt.Tensor, weight: rt.Scalar
+) -> rt.Array:
+    self, end, weight = rules.cast(self, end, weight, to=rules.opmath(result.dtype))
+    return rt.conform(kernels.interpolate_linearly(self, end, weight), result)
+
+
+def pad_lerp_scalar(result: Any, self: rt.Tensor, end: rt.Tensor, weight: rt.Scalar) -> Any:
+    self, end = rules.pointwise(self, end, result=result)
+    return [self, end, weight]
 
 
 def onnx_lerp_scalar(
@@ -797,7 +808,10 @@ def onnx_lerp_scalar(
 OPS.append(
     rt.Op(
         "aten::lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
-        compose=compose_lerp_scalar,
+        infer=infer_lerp_scalar,
+        lower=lower_lerp_scalar,
+        dynamic=pad_lerp_scalar,
+        is_pointwise=True,
         onnx=onnx_lerp_scalar,
         variants=["inplace", "out"],
     )
@@ -821,7 +835,7 @@ OPS.append(
 )
 
 
-# --- aten::neg [56736cef85]
+# --- aten::neg [9507b82f0b]
 def infer_neg(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(self, "int float complex"), 'expected supported(self, "int float complex")'
@@ -830,7 +844,7 @@ def infer_neg(self: rt.Tensor) -> rt.Spec:
 
 
 def lower_neg(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(-self, result)
 
 
@@ -894,7 +908,7 @@ OPS.append(
 )
 
 
-# --- aten::sign [bffda1f7d1]
+# --- aten::sign [fcd8c6c690]
 def infer_sign(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -904,7 +918,7 @@ def infer_sign(self: rt.Tensor) -> rt.Spec:
 
 
 def lower_sign(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.signum(self), result)
 
 
@@ -931,13 +945,13 @@ OPS.append(
 )
 
 
-# --- aten::sgn [8d144a6099]
+# --- aten::sgn [15a5477a9f]
 def infer_sgn(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.promoted(self))
 
 
 def lower_sgn(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.signum(self), result)
 
 
@@ -964,7 +978,7 @@ OPS.append(
 )
 
 
-# --- aten::copysign.Tensor [8eda2638cd]
+# --- aten::copysign.Tensor [8ba6f3289a]
 def infer_copysign_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -974,7 +988,7 @@ def infer_copysign_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_copysign_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.copysign(self, other), result)
 
 
@@ -1051,13 +1065,13 @@ OPS.append(
 )
 
 
-# --- aten::ceil [7e5b708fb8]
+# --- aten::ceil [a010de03f0]
 def infer_ceil(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
 def lower_ceil(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.ceil(self), result)
 
 
@@ -1084,13 +1098,13 @@ OPS.append(
 )
 
 
-# --- aten::floor [8235fb865e]
+# --- aten::floor [12a561fdb5]
 def infer_floor(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
 def lower_floor(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.floor(self), result)
 
 
@@ -1117,13 +1131,13 @@ OPS.append(
 )
 
 
-# --- aten::trunc [e27f567e7b]
+# --- aten::trunc [e6d1edb7ee]
 def infer_trunc(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
 def lower_trunc(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.trunc(self), result)
 
 
@@ -1154,13 +1168,13 @@ OPS.append(
 )
 
 
-# --- aten::round [af21d1e33f]
+# --- aten::round [ecdece188f]
 def infer_round(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
 def lower_round(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.round(self), result)
 
 
@@ -1187,14 +1201,14 @@ OPS.append(
 )
 
 
-# --- aten::round.decimals [3ec207f664]
+# --- aten::round.decimals [a3bac59e9e]
 def infer_round_decimals(self: rt.Tensor, decimals: int) -> rt.Spec:
     rt.require(rules.supported(self, "float"), 'expected supported(self, "float")')
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
 def lower_round_decimals(result: rt.Spec, self: rt.Tensor, decimals: int) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.round_to(self, decimals), result)
 
 
@@ -1216,13 +1230,13 @@ OPS.append(
 )
 
 
-# --- aten::frac [9fb26635df]
+# --- aten::frac [3ccbd820b4]
 def infer_frac(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.float_only(self))
 
 
 def lower_frac(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(self - jnp.trunc(self), result)
 
 
@@ -1274,13 +1288,13 @@ OPS.append(
 )
 
 
-# --- aten::ldexp.Tensor [0a62c87688]
+# --- aten::ldexp.Tensor [f5c0253048]
 def infer_ldexp_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.floating(self, other))
 
 
 def lower_ldexp_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self * jnp.power(2.0, other), result)
 
 
@@ -1301,7 +1315,7 @@ OPS.append(
 )
 
 
-# --- aten::gcd [e0b485a5ad]
+# --- aten::gcd [e1e9e0c2c2]
 def infer_gcd(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1311,7 +1325,7 @@ def infer_gcd(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_gcd(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(kernels.common_divisor(self, other), result)
 
 
@@ -1332,7 +1346,7 @@ OPS.append(
 )
 
 
-# --- aten::lcm [5801a0ab84]
+# --- aten::lcm [cdd0f4f4c2]
 def infer_lcm(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1342,7 +1356,7 @@ def infer_lcm(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_lcm(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(
         jnp.abs(lax.div(*jnp.broadcast_arrays(self, kernels.common_divisor(self, other))) * other),
         result,
@@ -1366,7 +1380,7 @@ OPS.append(
 )
 
 
-# --- aten::maximum [0136ba94a8]
+# --- aten::maximum [5c42766679]
 def infer_maximum(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -1376,7 +1390,7 @@ def infer_maximum(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_maximum(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.maximum(self, other), result)
 
 
@@ -1410,7 +1424,7 @@ OPS.append(
 )
 
 
-# --- aten::minimum [ae15179485]
+# --- aten::minimum [7594a93ae1]
 def infer_minimum(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -1420,7 +1434,7 @@ def infer_minimum(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_minimum(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.minimum(self, other), result)
 
 
@@ -1482,7 +1496,7 @@ OPS.append(
 )
 
 
-# --- aten::fmax [90cddfabbd]
+# --- aten::fmax [1522bd0bcc]
 def infer_fmax(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -1492,7 +1506,7 @@ def infer_fmax(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_fmax(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.where((self >= other) | jnp.isnan(other), self, other), result)
 
 
@@ -1522,7 +1536,7 @@ OPS.append(
 )
 
 
-# --- aten::fmin [b716c4d92f]
+# --- aten::fmin [1ad95c8417]
 def infer_fmin(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -1532,7 +1546,7 @@ def infer_fmin(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_fmin(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.where((self <= other) | jnp.isnan(other), self, other), result)
 
 
@@ -1562,7 +1576,7 @@ OPS.append(
 )
 
 
-# --- aten::clamp.Tensor [b981686cc9]
+# --- aten::clamp.Tensor [ca6c4f0bd2]
 def infer_clamp_tensor(self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor | None) -> rt.Spec:
     rt.require(min_ is not None or max_ is not None, "at least one of min and max must be given")
     rt.require(
@@ -1575,7 +1589,7 @@ def infer_clamp_tensor(self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor 
 def lower_clamp_tensor(
     result: rt.Spec, self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor | None
 ) -> rt.Array:
-    self, min_, max_ = rules.cast(self, min_, max_, to=rules.opmath(result.dtype))
+    self, min_, max_ = rules.cast_operands(self, min_, max_, to=result.dtype)
     return rt.conform(kernels.clamped(self, min_, max_), result)
 
 

@@ -42,7 +42,7 @@ OPS.append(
 )
 
 
-# --- aten::reflection_pad1d_backward [b4f1cac0f9]
+# --- aten::reflection_pad1d_backward [16417019d5]
 def infer_reflection_pad1d_backward(
     grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Spec:
@@ -56,7 +56,7 @@ def lower_reflection_pad1d_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Array:
     mode = "reflect"
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.bordered_gradient(grad_output, self, padding, mode), result)
 
 
@@ -112,7 +112,7 @@ OPS.append(
 )
 
 
-# --- aten::reflection_pad2d_backward [42fb363a7b]
+# --- aten::reflection_pad2d_backward [42ac22bc63]
 def infer_reflection_pad2d_backward(
     grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Spec:
@@ -126,7 +126,7 @@ def lower_reflection_pad2d_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Array:
     mode = "reflect"
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.bordered_gradient(grad_output, self, padding, mode), result)
 
 
@@ -182,7 +182,7 @@ OPS.append(
 )
 
 
-# --- aten::reflection_pad3d_backward [1d17f00f34]
+# --- aten::reflection_pad3d_backward [bafef56d0a]
 def infer_reflection_pad3d_backward(
     grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Spec:
@@ -196,7 +196,7 @@ def lower_reflection_pad3d_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Array:
     mode = "reflect"
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.bordered_gradient(grad_output, self, padding, mode), result)
 
 
@@ -252,7 +252,7 @@ OPS.append(
 )
 
 
-# --- aten::replication_pad1d_backward [c09998ad25]
+# --- aten::replication_pad1d_backward [79a9ce1c46]
 def infer_replication_pad1d_backward(
     grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Spec:
@@ -266,7 +266,7 @@ def lower_replication_pad1d_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Array:
     mode = "edge"
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.bordered_gradient(grad_output, self, padding, mode), result)
 
 
@@ -322,7 +322,7 @@ OPS.append(
 )
 
 
-# --- aten::replication_pad2d_backward [3b21d6f047]
+# --- aten::replication_pad2d_backward [4da3bcb95d]
 def infer_replication_pad2d_backward(
     grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Spec:
@@ -336,7 +336,7 @@ def lower_replication_pad2d_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Array:
     mode = "edge"
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.bordered_gradient(grad_output, self, padding, mode), result)
 
 
@@ -392,7 +392,7 @@ OPS.append(
 )
 
 
-# --- aten::replication_pad3d_backward [4f1abb290e]
+# --- aten::replication_pad3d_backward [49bf211ce1]
 def infer_replication_pad3d_backward(
     grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Spec:
@@ -406,7 +406,7 @@ def lower_replication_pad3d_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, padding: tuple[rt.Dim, ...]
 ) -> rt.Array:
     mode = "edge"
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.bordered_gradient(grad_output, self, padding, mode), result)
 
 

@@ -722,14 +722,14 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_not [866cbfe9ac]
+# --- aten::bitwise_not [b1c3a63ef8]
 def infer_bitwise_not(self: rt.Tensor) -> rt.Spec:
     rt.require(rules.supported(self, "bool int"), 'expected supported(self, "bool int")')
     return rt.spec(rules.broadcast(self), rules.promoted(self))
 
 
 def lower_bitwise_not(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(~self, result)
 
 
@@ -755,7 +755,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_and.Tensor [ed4827a520]
+# --- aten::bitwise_and.Tensor [6b8b6eca0a]
 def infer_bitwise_and_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -765,7 +765,7 @@ def infer_bitwise_and_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_bitwise_and_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self & other, result)
 
 
@@ -810,7 +810,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_and.Scalar_Tensor [c9082d03c1]
+# --- aten::bitwise_and.Scalar_Tensor [2e9e1c5dea]
 def infer_bitwise_and_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -820,7 +820,7 @@ def infer_bitwise_and_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spe
 
 
 def lower_bitwise_and_scalar_tensor(result: rt.Spec, self: rt.Scalar, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self & other, result)
 
 
@@ -846,7 +846,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_or.Tensor [1fee33b8be]
+# --- aten::bitwise_or.Tensor [b44051eae3]
 def infer_bitwise_or_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -856,7 +856,7 @@ def infer_bitwise_or_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_bitwise_or_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self | other, result)
 
 
@@ -901,7 +901,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_or.Scalar_Tensor [bfbaaf11c6]
+# --- aten::bitwise_or.Scalar_Tensor [939dedd439]
 def infer_bitwise_or_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -911,7 +911,7 @@ def infer_bitwise_or_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec
 
 
 def lower_bitwise_or_scalar_tensor(result: rt.Spec, self: rt.Scalar, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self | other, result)
 
 
@@ -937,7 +937,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_xor.Tensor [fe11ca8d8c]
+# --- aten::bitwise_xor.Tensor [d80767eb98]
 def infer_bitwise_xor_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -947,7 +947,7 @@ def infer_bitwise_xor_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_bitwise_xor_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self ^ other, result)
 
 
@@ -992,7 +992,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_xor.Scalar_Tensor [e9871160e8]
+# --- aten::bitwise_xor.Scalar_Tensor [70d0fd1d11]
 def infer_bitwise_xor_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int"),
@@ -1002,7 +1002,7 @@ def infer_bitwise_xor_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spe
 
 
 def lower_bitwise_xor_scalar_tensor(result: rt.Spec, self: rt.Scalar, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self ^ other, result)
 
 
@@ -1028,7 +1028,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_left_shift.Tensor [3379b1ddac]
+# --- aten::bitwise_left_shift.Tensor [e9fcc7462d]
 def infer_bitwise_left_shift_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1038,7 +1038,7 @@ def infer_bitwise_left_shift_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spe
 
 
 def lower_bitwise_left_shift_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self << other, result)
 
 
@@ -1075,7 +1075,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_left_shift.Scalar_Tensor [3c5822a73a]
+# --- aten::bitwise_left_shift.Scalar_Tensor [fbbf9fd234]
 def infer_bitwise_left_shift_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1087,7 +1087,7 @@ def infer_bitwise_left_shift_scalar_tensor(self: rt.Scalar, other: rt.Tensor) ->
 def lower_bitwise_left_shift_scalar_tensor(
     result: rt.Spec, self: rt.Scalar, other: rt.Tensor
 ) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self << other, result)
 
 
@@ -1107,7 +1107,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_right_shift.Tensor [93d51bc859]
+# --- aten::bitwise_right_shift.Tensor [7d7811c717]
 def infer_bitwise_right_shift_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1119,7 +1119,7 @@ def infer_bitwise_right_shift_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Sp
 def lower_bitwise_right_shift_tensor(
     result: rt.Spec, self: rt.Tensor, other: rt.Tensor
 ) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self >> other, result)
 
 
@@ -1156,7 +1156,7 @@ OPS.append(
 )
 
 
-# --- aten::bitwise_right_shift.Scalar_Tensor [64cc20202b]
+# --- aten::bitwise_right_shift.Scalar_Tensor [c05c60b032]
 def infer_bitwise_right_shift_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1168,7 +1168,7 @@ def infer_bitwise_right_shift_scalar_tensor(self: rt.Scalar, other: rt.Tensor) -
 def lower_bitwise_right_shift_scalar_tensor(
     result: rt.Spec, self: rt.Scalar, other: rt.Tensor
 ) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self >> other, result)
 
 
@@ -1188,7 +1188,7 @@ OPS.append(
 )
 
 
-# --- aten::__lshift__.Tensor [85c7273cc8]
+# --- aten::__lshift__.Tensor [bdd47673ee]
 def infer___lshift___tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1198,7 +1198,7 @@ def infer___lshift___tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower___lshift___tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self << other, result)
 
 
@@ -1218,7 +1218,7 @@ OPS.append(
 )
 
 
-# --- aten::__lshift__.Scalar [1472511f01]
+# --- aten::__lshift__.Scalar [e7e9f9e101]
 def infer___lshift___scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1228,7 +1228,7 @@ def infer___lshift___scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
 
 
 def lower___lshift___scalar(result: rt.Spec, self: rt.Tensor, other: rt.Scalar) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self << other, result)
 
 
@@ -1248,7 +1248,7 @@ OPS.append(
 )
 
 
-# --- aten::__rshift__.Tensor [f9e995d807]
+# --- aten::__rshift__.Tensor [4d78762161]
 def infer___rshift___tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1258,7 +1258,7 @@ def infer___rshift___tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower___rshift___tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self >> other, result)
 
 
@@ -1278,7 +1278,7 @@ OPS.append(
 )
 
 
-# --- aten::__rshift__.Scalar [3b9ff27f76]
+# --- aten::__rshift__.Scalar [01cff1ee9e]
 def infer___rshift___scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "int"),
@@ -1288,7 +1288,7 @@ def infer___rshift___scalar(self: rt.Tensor, other: rt.Scalar) -> rt.Spec:
 
 
 def lower___rshift___scalar(result: rt.Spec, self: rt.Tensor, other: rt.Scalar) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(self >> other, result)
 
 

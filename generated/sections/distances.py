@@ -58,7 +58,7 @@ OPS.append(
 )
 
 
-# --- aten::_cdist_backward [fd1f953df6]
+# --- aten::_cdist_backward [ddfed1ff1e]
 def infer__cdist_backward(
     grad_: rt.Tensor, x1: rt.Tensor, x2: rt.Tensor, p: rt.Scalar, cdist: rt.Tensor
 ) -> rt.Spec:
@@ -71,7 +71,7 @@ def lower__cdist_backward(
     result: rt.Spec, grad_: rt.Tensor, x1: rt.Tensor, x2: rt.Tensor, p: rt.Scalar, cdist: rt.Tensor
 ) -> rt.Array:
     is_empty = rules.is_size(cdist.size * x1.size, 0)
-    grad_, x1, x2, cdist = rules.cast(grad_, x1, x2, cdist, to=rules.opmath(result.dtype))
+    grad_, x1, x2, cdist = rules.cast_operands(grad_, x1, x2, cdist, to=result.dtype)
     return rt.conform(
         jnp.zeros_like(x1) if is_empty else kernels.row_distances_gradient(grad_, x1, x2, p, cdist),
         result,
@@ -135,7 +135,7 @@ OPS.append(
 )
 
 
-# --- aten::_pdist_backward [20298603b0]
+# --- aten::_pdist_backward [e6fe8623d9]
 def infer__pdist_backward(
     grad_: rt.Tensor, self: rt.Tensor, p: rt.Scalar, pdist: rt.Tensor
 ) -> rt.Spec:
@@ -145,7 +145,7 @@ def infer__pdist_backward(
 def lower__pdist_backward(
     result: rt.Spec, grad_: rt.Tensor, self: rt.Tensor, p: rt.Scalar, pdist: rt.Tensor
 ) -> rt.Array:
-    grad_, self, pdist = rules.cast(grad_, self, pdist, to=rules.opmath(result.dtype))
+    grad_, self, pdist = rules.cast_operands(grad_, self, pdist, to=result.dtype)
     return rt.conform(kernels.pair_distances_gradient(grad_, self, p, pdist), result)
 
 

@@ -14,13 +14,13 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::acos [3e534c3c54]
+# --- aten::acos [fdb62435c1]
 def infer_acos(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_acos(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.arccos(self), result)
 
 
@@ -46,13 +46,13 @@ OPS.append(
 )
 
 
-# --- aten::acosh [ddedcfd350]
+# --- aten::acosh [15b3726314]
 def infer_acosh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_acosh(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.arccosh(self), result)
 
 
@@ -78,13 +78,13 @@ OPS.append(
 )
 
 
-# --- aten::asin [6914d9cfec]
+# --- aten::asin [37a82a20e4]
 def infer_asin(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_asin(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.arcsin(self), result)
 
 
@@ -111,13 +111,13 @@ OPS.append(
 )
 
 
-# --- aten::asinh [15d33401d6]
+# --- aten::asinh [1247ea303b]
 def infer_asinh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_asinh(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.arcsinh(self), result)
 
 
@@ -144,13 +144,13 @@ OPS.append(
 )
 
 
-# --- aten::atan [75900ffab7]
+# --- aten::atan [65bce0a68c]
 def infer_atan(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_atan(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.arctan(self), result)
 
 
@@ -177,13 +177,13 @@ OPS.append(
 )
 
 
-# --- aten::atanh [cece94b470]
+# --- aten::atanh [3848f34a63]
 def infer_atanh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_atanh(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.arctanh(self), result)
 
 
@@ -210,7 +210,7 @@ OPS.append(
 )
 
 
-# --- aten::atan2 [821ef2834e]
+# --- aten::atan2 [c44d9bc416]
 def infer_atan2(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -220,7 +220,7 @@ def infer_atan2(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_atan2(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.arctan2(self, other), result)
 
 
@@ -248,13 +248,13 @@ OPS.append(
 )
 
 
-# --- aten::cos [21addc5019]
+# --- aten::cos [e95de220c8]
 def infer_cos(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_cos(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.computed_once(jnp.cos(self)), result)
 
 
@@ -280,13 +280,13 @@ OPS.append(
 )
 
 
-# --- aten::cosh [9554071cd7]
+# --- aten::cosh [ba03e86383]
 def infer_cosh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_cosh(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.hyperbolic(self, odd=False), result)
 
 
@@ -317,13 +317,13 @@ OPS.append(
 )
 
 
-# --- aten::sin [e228851c4d]
+# --- aten::sin [ecd5a9d6aa]
 def infer_sin(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_sin(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.computed_once(jnp.sin(self)), result)
 
 
@@ -350,13 +350,13 @@ OPS.append(
 )
 
 
-# --- aten::sinh [709a26d065]
+# --- aten::sinh [1e08558998]
 def infer_sinh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_sinh(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.hyperbolic(self, odd=True), result)
 
 
@@ -388,13 +388,13 @@ OPS.append(
 )
 
 
-# --- aten::sinc [d005c2dc8e]
+# --- aten::sinc [49688806d2]
 def infer_sinc(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_sinc(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.sinc(self), result)
 
 
@@ -422,13 +422,13 @@ OPS.append(
 )
 
 
-# --- aten::tan [22818a72e6]
+# --- aten::tan [0f4c3a63b0]
 def infer_tan(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_tan(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.tan(self), result)
 
 
@@ -455,7 +455,7 @@ OPS.append(
 )
 
 
-# --- aten::erf [a17a7d912d]
+# --- aten::erf [f3e2765111]
 def infer_erf(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -465,7 +465,7 @@ def infer_erf(self: rt.Tensor) -> rt.Spec:
 
 
 def lower_erf(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(lax.erf(self), result)
 
 
@@ -492,7 +492,7 @@ OPS.append(
 )
 
 
-# --- aten::erfc [a3df571ed5]
+# --- aten::erfc [a7ddd3f416]
 def infer_erfc(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -502,7 +502,7 @@ def infer_erfc(self: rt.Tensor) -> rt.Spec:
 
 
 def lower_erfc(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(lax.erfc(self), result)
 
 
@@ -528,13 +528,13 @@ OPS.append(
 )
 
 
-# --- aten::exp [f22ae27354]
+# --- aten::exp [6e47cda517]
 def infer_exp(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_exp(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.exp(self), result)
 
 
@@ -560,13 +560,13 @@ OPS.append(
 )
 
 
-# --- aten::exp2 [4254746b14]
+# --- aten::exp2 [963e72ccb2]
 def infer_exp2(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_exp2(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.power(2.0, self), result)
 
 
@@ -592,13 +592,13 @@ OPS.append(
 )
 
 
-# --- aten::expm1 [a979ca806f]
+# --- aten::expm1 [d6032356ff]
 def infer_expm1(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_expm1(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.expm1(self), result)
 
 
@@ -625,13 +625,13 @@ OPS.append(
 )
 
 
-# --- aten::log [6c312ac93e]
+# --- aten::log [6e3559a293]
 def infer_log(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_log(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.log(self), result)
 
 
@@ -657,13 +657,13 @@ OPS.append(
 )
 
 
-# --- aten::log1p [36bf7bbd4a]
+# --- aten::log1p [9cf7c7cdc1]
 def infer_log1p(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_log1p(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.log1p(self), result)
 
 
@@ -694,13 +694,13 @@ OPS.append(
 )
 
 
-# --- aten::log2 [d7d4b2f230]
+# --- aten::log2 [f743a2d482]
 def infer_log2(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_log2(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.logarithm(self, base=2), result)
 
 
@@ -731,13 +731,13 @@ OPS.append(
 )
 
 
-# --- aten::log10 [d6ca182885]
+# --- aten::log10 [7b33be0aa1]
 def infer_log10(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_log10(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.logarithm(self, base=10), result)
 
 
@@ -768,13 +768,13 @@ OPS.append(
 )
 
 
-# --- aten::logaddexp [4e3755c6c9]
+# --- aten::logaddexp [09f88e3d0e]
 def infer_logaddexp(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.inexact_only(self, other))
 
 
 def lower_logaddexp(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(kernels.log_add_exp(self, other), result)
 
 
@@ -804,13 +804,13 @@ OPS.append(
 )
 
 
-# --- aten::logaddexp2 [504c529736]
+# --- aten::logaddexp2 [9b18ad5bea]
 def infer_logaddexp2(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
 
 def lower_logaddexp2(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.logaddexp2(self, other), result)
 
 
@@ -843,7 +843,7 @@ OPS.append(
 )
 
 
-# --- aten::logit [44e3ce722a]
+# --- aten::logit [2350f39183]
 def infer_logit(self: rt.Tensor, eps: rt.Scalar | None) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -853,7 +853,7 @@ def infer_logit(self: rt.Tensor, eps: rt.Scalar | None) -> rt.Spec:
 
 
 def lower_logit(result: rt.Spec, self: rt.Tensor, eps: rt.Scalar | None) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     p = (
         self
         if eps is None
@@ -897,7 +897,7 @@ OPS.append(
 )
 
 
-# --- aten::logit_backward [93b6fd0a96]
+# --- aten::logit_backward [5bbaf7ff61]
 def infer_logit_backward(grad_output: rt.Tensor, self: rt.Tensor, eps: rt.Scalar | None) -> rt.Spec:
     edge = 0 if eps is None else eps
     return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
@@ -907,7 +907,7 @@ def lower_logit_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, eps: rt.Scalar | None
 ) -> rt.Array:
     edge = 0 if eps is None else eps
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     outside = (self < edge) | (self > 1 - edge)
     return rt.conform(
         jnp.where(outside, math.nan if eps is None else 0, grad_output / (self * (1 - self))),
@@ -934,7 +934,7 @@ OPS.append(
 )
 
 
-# --- aten::xlogy.Tensor [40c406e313]
+# --- aten::xlogy.Tensor [d11fb0d53c]
 def infer_xlogy_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self, other), "bool int float"),
@@ -944,7 +944,7 @@ def infer_xlogy_tensor(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
 
 
 def lower_xlogy_tensor(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.where((self == 0) & ~jnp.isnan(other), 0, self * jnp.log(other)), result)
 
 
@@ -982,13 +982,13 @@ OPS.append(
 )
 
 
-# --- aten::reciprocal [349fea142f]
+# --- aten::reciprocal [bbb761c0cd]
 def infer_reciprocal(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_reciprocal(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(1 / self, result)
 
 
@@ -1014,13 +1014,13 @@ OPS.append(
 )
 
 
-# --- aten::sqrt [b3af0bd0e3]
+# --- aten::sqrt [5da4fa0818]
 def infer_sqrt(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_sqrt(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(jnp.sqrt(self), result)
 
 
@@ -1047,13 +1047,13 @@ OPS.append(
 )
 
 
-# --- aten::rsqrt [ae8bad2d43]
+# --- aten::rsqrt [771f8f57f1]
 def infer_rsqrt(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_rsqrt(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(lax.rsqrt(self), result)
 
 
@@ -1084,13 +1084,13 @@ OPS.append(
 )
 
 
-# --- aten::hypot [dcdf1c6566]
+# --- aten::hypot [ed5ae5be1e]
 def infer_hypot(self: rt.Tensor, other: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, other), rules.float_only(self, other))
 
 
 def lower_hypot(result: rt.Spec, self: rt.Tensor, other: rt.Tensor) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.hypot(self, other), result)
 
 
@@ -1143,7 +1143,7 @@ OPS.append(
 )
 
 
-# --- aten::deg2rad [73662a9cbe]
+# --- aten::deg2rad [a1989fb955]
 def infer_deg2rad(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -1153,7 +1153,7 @@ def infer_deg2rad(self: rt.Tensor) -> rt.Spec:
 
 
 def lower_deg2rad(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(self * (math.pi / 180), result)
 
 
@@ -1180,7 +1180,7 @@ OPS.append(
 )
 
 
-# --- aten::rad2deg [b2fa703c41]
+# --- aten::rad2deg [b8b36db594]
 def infer_rad2deg(self: rt.Tensor) -> rt.Spec:
     rt.require(
         rules.supported(rules.promoted(self), "bool int float"),
@@ -1190,7 +1190,7 @@ def infer_rad2deg(self: rt.Tensor) -> rt.Spec:
 
 
 def lower_rad2deg(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(self * (180 / math.pi), result)
 
 

@@ -440,7 +440,7 @@ OPS.append(
 )
 
 
-# --- aten::index_add [e8fd5195b8]
+# --- aten::index_add [e20c068ff6]
 def infer_index_add(
     self: rt.Tensor, dim: int, index: rt.Tensor, source: rt.Tensor, alpha: rt.Scalar
 ) -> rt.Spec:
@@ -458,7 +458,7 @@ def lower_index_add(
     alpha: rt.Scalar,
 ) -> rt.Array:
     axis = rules.axis_of(self, dim)
-    self, source = rules.cast(self, source, to=rules.opmath(result.dtype))
+    self, source = rules.cast_operands(self, source, to=result.dtype)
     return rt.conform(
         kernels.scatter_slices(self, axis, index, kernels.scaled(source, alpha), "sum"), result
     )
@@ -483,7 +483,7 @@ OPS.append(
 )
 
 
-# --- aten::index_copy [d00012bf1c]
+# --- aten::index_copy [42b4a4b199]
 def infer_index_copy(self: rt.Tensor, dim: int, index: rt.Tensor, source: rt.Tensor) -> rt.Spec:
     axis = rules.axis_of(self, dim)
     rules.slice_scatter_operands(self, axis, index, source)
@@ -494,7 +494,7 @@ def lower_index_copy(
     result: rt.Spec, self: rt.Tensor, dim: int, index: rt.Tensor, source: rt.Tensor
 ) -> rt.Array:
     axis = rules.axis_of(self, dim)
-    self, source = rules.cast(self, source, to=rules.opmath(result.dtype))
+    self, source = rules.cast_operands(self, source, to=result.dtype)
     return rt.conform(kernels.scatter_slices(self, axis, index, source), result)
 
 
@@ -517,7 +517,7 @@ OPS.append(
 )
 
 
-# --- aten::index_reduce [18357d5c27]
+# --- aten::index_reduce [3e0c756663]
 def infer_index_reduce(
     self: rt.Tensor, dim: int, index: rt.Tensor, source: rt.Tensor, reduce: str, include_self: bool
 ) -> rt.Spec:
@@ -537,7 +537,7 @@ def lower_index_reduce(
     include_self: bool,
 ) -> rt.Array:
     axis = rules.axis_of(self, dim)
-    self, source = rules.cast(self, source, to=rules.opmath(result.dtype))
+    self, source = rules.cast_operands(self, source, to=result.dtype)
     return rt.conform(
         kernels.scatter_slices(self, axis, index, source, reduce, include_self), result
     )

@@ -910,13 +910,13 @@ OPS.append(
 )
 
 
-# --- aten::linalg_matrix_exp [62304cfab3]
+# --- aten::linalg_matrix_exp [3dfba83149]
 def infer_linalg_matrix_exp(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.solution_shape(self, self), rules.inexact_only(self))
 
 
 def lower_linalg_matrix_exp(result: rt.Spec, self: rt.Tensor) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.exponential_of_matrix(self), result)
 
 
@@ -941,7 +941,7 @@ OPS.append(
 )
 
 
-# --- aten::linalg_cross [d67497040f]
+# --- aten::linalg_cross [7293fd2304]
 def infer_linalg_cross(self: rt.Tensor, other: rt.Tensor, dim: int) -> rt.Spec:
     rt.require(
         rules.supported(self, "int float complex"), 'expected supported(self, "int float complex")'
@@ -950,7 +950,7 @@ def infer_linalg_cross(self: rt.Tensor, other: rt.Tensor, dim: int) -> rt.Spec:
 
 
 def lower_linalg_cross(result: rt.Spec, self: rt.Tensor, other: rt.Tensor, dim: int) -> rt.Array:
-    self, other = rules.cast(self, other, to=rules.opmath(result.dtype))
+    self, other = rules.cast_operands(self, other, to=result.dtype)
     return rt.conform(jnp.cross(self, other, axis=dim), result)
 
 

@@ -286,7 +286,7 @@ OPS.append(
 )
 
 
-# --- aten::_trilinear [854d69351b]
+# --- aten::_trilinear [b0df17457f]
 def infer__trilinear(
     i1: rt.Tensor,
     i2: rt.Tensor,
@@ -323,7 +323,7 @@ def lower__trilinear(
         rules.unsqueezed(i3, expand3),
     )
     axes = rules.axes_of(rules.broadcast(*shapes), sumdim)
-    i1, i2, i3 = rules.cast(i1, i2, i3, to=rules.opmath(result.dtype))
+    i1, i2, i3 = rules.cast_operands(i1, i2, i3, to=result.dtype)
     return rt.conform(kernels.summed_product((i1, i2, i3), shapes, axes), result)
 
 

@@ -152,7 +152,7 @@ OPS.append(
 )
 
 
-# --- aten::max_pool2d_with_indices_backward [51c57f11e9]
+# --- aten::max_pool2d_with_indices_backward [961f34d130]
 def infer_max_pool2d_with_indices_backward(
     grad_output: rt.Tensor,
     self: rt.Tensor,
@@ -183,7 +183,7 @@ def lower_max_pool2d_with_indices_backward(
     indices: rt.Tensor,
 ) -> rt.Array:
     rank = 2
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.routed_to_maxima(grad_output, indices, self.shape[-rank:]), result)
 
 
@@ -213,7 +213,7 @@ OPS.append(
 )
 
 
-# --- aten::max_pool3d_with_indices_backward [e52dd0445a]
+# --- aten::max_pool3d_with_indices_backward [d31f849cf9]
 def infer_max_pool3d_with_indices_backward(
     grad_output: rt.Tensor,
     self: rt.Tensor,
@@ -244,7 +244,7 @@ def lower_max_pool3d_with_indices_backward(
     indices: rt.Tensor,
 ) -> rt.Array:
     rank = 3
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.routed_to_maxima(grad_output, indices, self.shape[-rank:]), result)
 
 
@@ -875,7 +875,7 @@ OPS.append(
 )
 
 
-# --- aten::adaptive_max_pool2d_backward [1edc5a62f0]
+# --- aten::adaptive_max_pool2d_backward [3126a141d4]
 def infer_adaptive_max_pool2d_backward(
     grad_output: rt.Tensor, self: rt.Tensor, indices: rt.Tensor
 ) -> rt.Spec:
@@ -891,7 +891,7 @@ def lower_adaptive_max_pool2d_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, indices: rt.Tensor
 ) -> rt.Array:
     rank = 2
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.routed_to_maxima(grad_output, indices, self.shape[-rank:]), result)
 
 
@@ -913,7 +913,7 @@ OPS.append(
 )
 
 
-# --- aten::adaptive_max_pool3d_backward [26b7fcf6cc]
+# --- aten::adaptive_max_pool3d_backward [f95edd0994]
 def infer_adaptive_max_pool3d_backward(
     grad_output: rt.Tensor, self: rt.Tensor, indices: rt.Tensor
 ) -> rt.Spec:
@@ -929,7 +929,7 @@ def lower_adaptive_max_pool3d_backward(
     result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor, indices: rt.Tensor
 ) -> rt.Array:
     rank = 3
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.routed_to_maxima(grad_output, indices, self.shape[-rank:]), result)
 
 
@@ -986,7 +986,7 @@ OPS.append(
 )
 
 
-# --- aten::fractional_max_pool2d_backward [2cba50f476]
+# --- aten::fractional_max_pool2d_backward [4a6d87309d]
 def infer_fractional_max_pool2d_backward(
     grad_output: rt.Tensor,
     self: rt.Tensor,
@@ -1011,7 +1011,7 @@ def lower_fractional_max_pool2d_backward(
     indices: rt.Tensor,
 ) -> rt.Array:
     rank = 2
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.routed_to_maxima(grad_output, indices, self.shape[-rank:]), result)
 
 
@@ -1073,7 +1073,7 @@ OPS.append(
 )
 
 
-# --- aten::fractional_max_pool3d_backward [9c31c1880b]
+# --- aten::fractional_max_pool3d_backward [2a1a21a19c]
 def infer_fractional_max_pool3d_backward(
     grad_output: rt.Tensor,
     self: rt.Tensor,
@@ -1098,7 +1098,7 @@ def lower_fractional_max_pool3d_backward(
     indices: rt.Tensor,
 ) -> rt.Array:
     rank = 3
-    grad_output, self = rules.cast(grad_output, self, to=rules.opmath(result.dtype))
+    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     return rt.conform(kernels.routed_to_maxima(grad_output, indices, self.shape[-rank:]), result)
 
 

@@ -45,7 +45,7 @@ OPS.append(
 )
 
 
-# --- aten::native_dropout_backward [70aafb4a3e]
+# --- aten::native_dropout_backward [098331dbd3]
 def infer_native_dropout_backward(
     grad_output: rt.Tensor, mask: rt.Tensor, scale: rt.Scalar
 ) -> rt.Spec:
@@ -55,7 +55,7 @@ def infer_native_dropout_backward(
 def lower_native_dropout_backward(
     result: rt.Spec, grad_output: rt.Tensor, mask: rt.Tensor, scale: rt.Scalar
 ) -> rt.Array:
-    grad_output, mask = rules.cast(grad_output, mask, to=rules.opmath(result.dtype))
+    grad_output, mask = rules.cast_operands(grad_output, mask, to=result.dtype)
     return rt.conform(grad_output * mask * scale, result)
 
 
@@ -1679,14 +1679,14 @@ OPS.append(
 )
 
 
-# --- aten::poisson [4702d1f3b5]
+# --- aten::poisson [4877a9dc0e]
 def infer_poisson(self: rt.Tensor, generator: Any) -> rt.Spec:
     rules.values_within(self, 0, math.inf, "invalid Poisson rate, expected rate to be non-negative")
     return rt.spec(self.shape, rules.float_only(self))
 
 
 def lower_poisson(result: rt.Spec, self: rt.Tensor, generator: Any) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.draw_poisson(self), result)
 
 
@@ -1705,14 +1705,14 @@ OPS.append(
 )
 
 
-# --- aten::binomial [d07567e129]
+# --- aten::binomial [11dea380df]
 def infer_binomial(count: rt.Tensor, prob: rt.Tensor, generator: Any) -> rt.Spec:
     rt.require(rules.identical_dtype(count, prob), "expected identical_dtype(count, prob)")
     return rt.spec(rules.broadcast(count, prob), rules.float_only(count, prob))
 
 
 def lower_binomial(result: rt.Spec, count: rt.Tensor, prob: rt.Tensor, generator: Any) -> rt.Array:
-    count, prob = rules.cast(count, prob, to=rules.opmath(result.dtype))
+    count, prob = rules.cast_operands(count, prob, to=result.dtype)
     return rt.conform(kernels.draw_binomial(count, prob), result)
 
 
@@ -1732,13 +1732,13 @@ OPS.append(
 )
 
 
-# --- aten::_standard_gamma [15e0f8b1ef]
+# --- aten::_standard_gamma [ca9c926b31]
 def infer__standard_gamma(self: rt.Tensor, generator: Any) -> rt.Spec:
     return rt.spec(self.shape, rules.float_only(self))
 
 
 def lower__standard_gamma(result: rt.Spec, self: rt.Tensor, generator: Any) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.draw_gamma(self), result)
 
 
@@ -1757,13 +1757,13 @@ OPS.append(
 )
 
 
-# --- aten::_standard_gamma_grad [0eb5086560]
+# --- aten::_standard_gamma_grad [ccaf896c3d]
 def infer__standard_gamma_grad(self: rt.Tensor, output: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, output), rules.float_only(self, output))
 
 
 def lower__standard_gamma_grad(result: rt.Spec, self: rt.Tensor, output: rt.Tensor) -> rt.Array:
-    self, output = rules.cast(self, output, to=rules.opmath(result.dtype))
+    self, output = rules.cast_operands(self, output, to=result.dtype)
     return rt.conform(lax.random_gamma_grad(*jnp.broadcast_arrays(self, output)), result)
 
 
@@ -1783,13 +1783,13 @@ OPS.append(
 )
 
 
-# --- aten::_sample_dirichlet [c256abde7c]
+# --- aten::_sample_dirichlet [76a9061d00]
 def infer__sample_dirichlet(self: rt.Tensor, generator: Any) -> rt.Spec:
     return rt.spec(self.shape, rules.float_only(self))
 
 
 def lower__sample_dirichlet(result: rt.Spec, self: rt.Tensor, generator: Any) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.draw_dirichlet(self), result)
 
 
@@ -1809,7 +1809,7 @@ OPS.append(
 )
 
 
-# --- aten::_dirichlet_grad [ac127a7434]
+# --- aten::_dirichlet_grad [48b3123d42]
 def infer__dirichlet_grad(x: rt.Tensor, alpha: rt.Tensor, total: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x, alpha, total), rules.float_only(x, alpha, total))
 
@@ -1817,7 +1817,7 @@ def infer__dirichlet_grad(x: rt.Tensor, alpha: rt.Tensor, total: rt.Tensor) -> r
 def lower__dirichlet_grad(
     result: rt.Spec, x: rt.Tensor, alpha: rt.Tensor, total: rt.Tensor
 ) -> rt.Array:
-    x, alpha, total = rules.cast(x, alpha, total, to=rules.opmath(result.dtype))
+    x, alpha, total = rules.cast_operands(x, alpha, total, to=result.dtype)
     return rt.conform(kernels.beta_sample_slope(*jnp.broadcast_arrays(x, alpha, total)), result)
 
 
@@ -1941,7 +1941,7 @@ OPS.append(
 )
 
 
-# --- aten::rrelu_with_noise_backward [36ff98defb]
+# --- aten::rrelu_with_noise_backward [147cdc9d14]
 def infer_rrelu_with_noise_backward(
     grad_output: rt.Tensor,
     self: rt.Tensor,
@@ -1964,7 +1964,7 @@ def lower_rrelu_with_noise_backward(
     training: bool,
     self_is_result: bool,
 ) -> rt.Array:
-    grad_output, self, noise = rules.cast(grad_output, self, noise, to=rules.opmath(result.dtype))
+    grad_output, self, noise = rules.cast_operands(grad_output, self, noise, to=result.dtype)
     return rt.conform(
         grad_output * (noise if training else jnp.where(self > 0, 1, (lower + upper) / 2)), result
     )

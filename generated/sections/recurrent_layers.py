@@ -11,7 +11,7 @@ from aten_xla import runtime as rt
 OPS: list[rt.Op] = []
 
 
-# --- aten::_thnn_fused_lstm_cell [369922477e]
+# --- aten::_thnn_fused_lstm_cell [217e7f8049]
 def infer__thnn_fused_lstm_cell(
     input_gates: rt.Tensor,
     hidden_gates: rt.Tensor,
@@ -36,8 +36,8 @@ def lower__thnn_fused_lstm_cell(
     input_bias: rt.Tensor | None,
     hidden_bias: rt.Tensor | None,
 ) -> rt.Array:
-    input_gates, hidden_gates, cx, input_bias, hidden_bias = rules.cast(
-        input_gates, hidden_gates, cx, input_bias, hidden_bias, to=rules.opmath(result.dtype)
+    input_gates, hidden_gates, cx, input_bias, hidden_bias = rules.cast_operands(
+        input_gates, hidden_gates, cx, input_bias, hidden_bias, to=result.dtype
     )
     return rt.conform(
         kernels.lstm_step(input_gates + hidden_gates, cx, input_bias, hidden_bias), result
@@ -71,7 +71,7 @@ OPS.append(
 )
 
 
-# --- aten::_thnn_fused_lstm_cell_backward_impl [fde263d7a8]
+# --- aten::_thnn_fused_lstm_cell_backward_impl [4f4a0696cd]
 def infer__thnn_fused_lstm_cell_backward_impl(
     grad_hy: rt.Tensor | None,
     grad_cy: rt.Tensor | None,
@@ -97,8 +97,8 @@ def lower__thnn_fused_lstm_cell_backward_impl(
     workspace: rt.Tensor,
     has_bias: bool,
 ) -> rt.Array:
-    grad_hy, grad_cy, cx, cy, workspace = rules.cast(
-        grad_hy, grad_cy, cx, cy, workspace, to=rules.opmath(result.dtype)
+    grad_hy, grad_cy, cx, cy, workspace = rules.cast_operands(
+        grad_hy, grad_cy, cx, cy, workspace, to=result.dtype
     )
     return rt.conform(kernels.lstm_step_gradients(grad_hy, grad_cy, cx, cy, workspace), result)
 
@@ -129,7 +129,7 @@ OPS.append(
 )
 
 
-# --- aten::_thnn_fused_gru_cell [3dc23b24c2]
+# --- aten::_thnn_fused_gru_cell [c76a7d31cb]
 def infer__thnn_fused_gru_cell(
     input_gates: rt.Tensor,
     hidden_gates: rt.Tensor,
@@ -154,8 +154,8 @@ def lower__thnn_fused_gru_cell(
     input_bias: rt.Tensor | None,
     hidden_bias: rt.Tensor | None,
 ) -> rt.Array:
-    input_gates, hidden_gates, hx, input_bias, hidden_bias = rules.cast(
-        input_gates, hidden_gates, hx, input_bias, hidden_bias, to=rules.opmath(result.dtype)
+    input_gates, hidden_gates, hx, input_bias, hidden_bias = rules.cast_operands(
+        input_gates, hidden_gates, hx, input_bias, hidden_bias, to=result.dtype
     )
     return rt.conform(
         kernels.gru_step(input_gates, hidden_gates, hx, input_bias, hidden_bias), result
@@ -189,7 +189,7 @@ OPS.append(
 )
 
 
-# --- aten::_thnn_fused_gru_cell_backward [1287772c66]
+# --- aten::_thnn_fused_gru_cell_backward [e5ec3b2717]
 def infer__thnn_fused_gru_cell_backward(
     grad_hy: rt.Tensor, workspace: rt.Tensor, has_bias: bool
 ) -> Any:
@@ -206,7 +206,7 @@ def infer__thnn_fused_gru_cell_backward(
 def lower__thnn_fused_gru_cell_backward(
     result: Any, grad_hy: rt.Tensor, workspace: rt.Tensor, has_bias: bool
 ) -> rt.Array:
-    grad_hy, workspace = rules.cast(grad_hy, workspace, to=rules.opmath(result.dtype))
+    grad_hy, workspace = rules.cast_operands(grad_hy, workspace, to=result.dtype)
     return rt.conform(kernels.gru_step_gradients(grad_hy, workspace), result)
 
 

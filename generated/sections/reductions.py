@@ -677,7 +677,7 @@ OPS.append(
 )
 
 
-# --- aten::logsumexp [bbb94998a0]
+# --- aten::logsumexp [11af59adeb]
 def infer_logsumexp(self: rt.Tensor, dim: tuple[int, ...], keepdim: bool) -> rt.Spec:
     rt.require(len(dim) > 0 or self.ndim == 0 or keepdim, "dim cannot be empty")
     axes = rules.reduced_axes(self, dim)
@@ -688,7 +688,7 @@ def lower_logsumexp(
     result: rt.Spec, self: rt.Tensor, dim: tuple[int, ...], keepdim: bool
 ) -> rt.Array:
     axes = rules.reduced_axes(self, dim)
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.log_sum_exp(self, axes).reshape(result.shape), result)
 
 

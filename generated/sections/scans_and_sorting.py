@@ -79,14 +79,14 @@ OPS.append(
 )
 
 
-# --- aten::logcumsumexp [17ee37c69e]
+# --- aten::logcumsumexp [98ab60a6f0]
 def infer_logcumsumexp(self: rt.Tensor, dim: int) -> rt.Spec:
     return rt.spec(self.shape, rules.inexact_only(self))
 
 
 def lower_logcumsumexp(result: rt.Spec, self: rt.Tensor, dim: int) -> rt.Array:
     axis = rules.axis_of(self, dim)
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.on_axis(kernels.prefix_log_sum_exp, self, axis), result)
 
 

@@ -276,7 +276,7 @@ OPS.append(
 )
 
 
-# --- aten::histc [b6f4897667]
+# --- aten::histc [8e9ae803ed]
 def infer_histc(self: rt.Tensor, bins: int, min_: rt.Scalar, max_: rt.Scalar) -> rt.Spec:
     rt.require(bins > 0, "bins must be > 0")
     return rt.spec((bins,), rules.float_only(self))
@@ -285,7 +285,7 @@ def infer_histc(self: rt.Tensor, bins: int, min_: rt.Scalar, max_: rt.Scalar) ->
 def lower_histc(
     result: rt.Spec, self: rt.Tensor, bins: int, min_: rt.Scalar, max_: rt.Scalar
 ) -> rt.Array:
-    self = rules.cast(self, to=rules.opmath(result.dtype))
+    self = rules.cast_operands(self, to=result.dtype)
     return rt.conform(kernels.equal_bin_counts(self, bins, min_, max_), result)
 
 
@@ -465,7 +465,7 @@ OPS.append(
 )
 
 
-# --- aten::segment_reduce [b2dd6d02d0]
+# --- aten::segment_reduce [b79420851c]
 def infer_segment_reduce(
     data: rt.Tensor,
     reduce: str,
@@ -493,7 +493,7 @@ def lower_segment_reduce(
     unsafe: bool,
     initial: rt.Scalar | None,
 ) -> rt.Array:
-    data = rules.cast(data, to=rules.opmath(result.dtype))
+    data = rules.cast_operands(data, to=result.dtype)
     return rt.conform(
         kernels.reduced_segments(data, reduce, lengths, offsets, initial, unsafe), result
     )
@@ -528,7 +528,7 @@ OPS.append(
 )
 
 
-# --- aten::_segment_reduce_backward [0ef87bf699]
+# --- aten::_segment_reduce_backward [09d439aa0b]
 def infer__segment_reduce_backward(
     grad_: rt.Tensor,
     output: rt.Tensor,
@@ -553,7 +553,7 @@ def lower__segment_reduce_backward(
     axis: int,
     initial: rt.Scalar | None,
 ) -> rt.Array:
-    grad_, output, data = rules.cast(grad_, output, data, to=rules.opmath(result.dtype))
+    grad_, output, data = rules.cast_operands(grad_, output, data, to=result.dtype)
     return rt.conform(
         kernels.reduced_segments_gradient(grad_, output, data, reduce, lengths, offsets, initial),
         result,
