@@ -21,6 +21,8 @@ _HEADER = """\
 class Known:
     outcome: str
     reason: str
+    # Whether the cause is rounding, so that the entry may do better on another processor.
+    rounding: bool = False
 
 
 def load(path: Path) -> dict[Key, Known]:
@@ -32,16 +34,18 @@ def load(path: Path) -> dict[Key, Known]:
                 raise ValueError(f"{path}: {entry} needs suites, an outcome and a reason")
             if unknown := set(suites) - set(SUITES):
                 raise ValueError(f"{path}: {entry} names the unknown suite {min(unknown)!r}")
-            found |= {(entry, suite): Known(outcome, group["reason"]) for suite in suites}
+            known = Known(outcome, group["reason"], group.get("rounding") is True)
+            found |= {(entry, suite): known for suite in suites}
     return found
 
 
 def surprise(result: Result, known: Mapping[Key, Known]) -> str | None:
     """How the result departs from the list, if it does."""
-    expected = known[result.key].outcome if result.key in known else "passes"
+    listed = known.get(result.key, Known("passes", ""))
+    expected = listed.outcome
     is_better = OUTCOMES.index(result.outcome) < OUTCOMES.index(expected)
     # The sample that fails may be one that the cap left out.
-    if result.outcome == expected or (is_better and result.capped):
+    if result.outcome == expected or (is_better and (result.capped or listed.rounding)):
         return None
     if result.outcome == "passes":
         return f"passes, but the list says that it {expected.replace('wrong', 'is wrong')}"
@@ -60,6 +64,7 @@ def update(path: Path, results: Iterable[Result]) -> None:
     listed = {
         entry: [
             {"suites": suites, "outcome": each.outcome, "reason": each.reason}
+            | ({"rounding": True} if each.rounding else {})
             for each, suites in groups.items()
         ]
         for entry, groups in grouped.items()

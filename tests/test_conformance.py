@@ -77,6 +77,15 @@ def test_any_departure_from_the_list_is_a_surprise():
     assert known.surprise(replace(result, outcome="passes", capped=True), listed) is None
 
 
+def test_a_difference_in_rounding_may_pass_and_outlives_an_update(tmp_path):
+    path = tmp_path / "known.yaml"
+    path.write_text("a: [{suites: [bool], outcome: wrong, reason: a long sum, rounding: true}]")
+    listed = known.load(path)
+    assert known.surprise(Result("a", "bool", "passes"), listed) is None
+    known.update(path, [Result("a", "bool", "passes")])
+    assert known.load(path) == listed
+
+
 @pytest.fixture
 def command(tmp_path, monkeypatch):
     """Runs the command line on three made-up entries, and gives its status and what it ran."""

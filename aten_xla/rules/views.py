@@ -246,7 +246,7 @@ def range_length(start: Dim, end: Dim, step: Dim, dtype: DType) -> Dim:
     require(whole or all(map(math.isfinite, (start, end))), "the range must be finite")
     distance = end - start if step > 0 else start - end
     at_least(distance, 0, "the step's sign must lead from the start to the end")
-    if not whole and dtype.kind == "i" and dtype.itemsize == 8 and int(step):
+    if not whole and dtype.kind == "i" and dtype.itemsize == 8:
         return range_length(int(start), int(end), int(step), dtype)
     stride = step if step > 0 else -step
     return (distance + stride - 1) // stride if whole else math.ceil(distance / stride)

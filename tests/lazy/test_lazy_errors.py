@@ -136,3 +136,14 @@ with torch.random.fork_rng():
 
 def test_registering_the_device_harms_nothing():
     subprocess.run([sys.executable, "-c", NO_HARM], check=True, timeout=300)
+
+
+def test_an_empty_input_cannot_also_be_the_output(device):
+    x, y = torch.zeros(0, device=device), torch.ones(4, 6, device=device)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        torch.cat([x, y], out=x)
+
+
+def test_a_step_that_int64_cuts_to_zero_is_refused(device):
+    with pytest.raises((RuntimeError, ValueError), match="step"):
+        torch.arange(0, 4, 0.5, dtype=torch.int64, device=device)

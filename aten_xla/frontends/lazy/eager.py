@@ -72,6 +72,8 @@ def on_meta(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[t
 def refusal(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exception | None:
     """The error that eager gives for zeros which are shaped and overlap as these tensors do."""
     storages: dict[Any, torch.UntypedStorage] = {}
+    # A tensor that is given twice must stay one tensor, since `out=` may resize it.
+    made: dict[int, torch.Tensor] = {}
 
     def zeros(value: Any) -> Any:
         if not isinstance(value, LazyTensor):
@@ -79,7 +81,7 @@ def refusal(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Except
         view = value._view.settled()
         if view.buffer not in storages:
             storages[view.buffer] = view.buffer.form.empty("cpu").zero_().untyped_storage()
-        return view.form.over(storages[view.buffer], view.offset)
+        return made.setdefault(id(value), view.form.over(storages[view.buffer], view.offset))
 
     with private.plain_torch(), torch.random.fork_rng([]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
