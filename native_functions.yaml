@@ -344,6 +344,8 @@ families:
       - batched(self, indices, core=rank)
       - masked(indices)
     lower: unpooled(self, indices, output_size)
+    backward:
+      self: unpooled_gradient(grad, indices, rank)
 
   # By the filter `mode`, with one of `factors` for each spatial axis.
   resize:
@@ -572,17 +574,18 @@ families:
     dynamic: pointwise
     variants: [out]
 
+  # The same, for the Bessel and Airy functions that oscillate.
   bessel:
-    shape: self.shape
-    dtype: never_half(floating(self))
-    promote: cast(self, to=float64)
+    shape: broadcast(*tensors)
+    dtype: never_half(floating(*tensors))
+    promote: cast(*tensors, to=float64)
     dynamic: pointwise
     variants: [out]
     tolerance:
       float64:
         rtol: 1e-7
-        atol: 1e-6
-        reason: torch's own result is up to 9e-7 from the true value.
+        atol: 1e-5
+        reason: torch's own result is good to only six digits, as SciPy shows.
 
   # A polynomial of degree `n` at `x`. Either may be a scalar.
   polynomial:
@@ -627,7 +630,7 @@ ops:
     family: activation_backward
     let:
       x: self_or_result
-      curve: x + alpha * scale if is_result else alpha * scale * jnp.exp(below_zero(x) * input_scale)
+      curve: jnp.where(x < 0, x, 0) + alpha * scale if is_result else alpha * scale * jnp.exp(below_zero(x) * input_scale)
     lower: grad_output * jnp.where(x <= 0, input_scale * curve, scale)
 
   - func: selu(Tensor self) -> Tensor
@@ -678,12 +681,16 @@ ops:
 
   - func: threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor
     family: real_pointwise
+    check:
+      - representable(threshold, opmath(self))
+      - representable(value, opmath(self))
     promote: cast(self, threshold, value, to=self.dtype)
     lower: jnp.where(self <= threshold, value, self)
     onnx: Where(LessOrEqual(self, threshold), value, self)
 
   - func: threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor
     family: activation_backward
+    check: representable(threshold, opmath(promoted(*tensors)))
     dtype: real_only(*tensors)
     lower: jnp.where(self <= threshold, 0, grad_output)
 
@@ -700,6 +707,8 @@ ops:
 
   - func: hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
     family: real_pointwise
+    check:
+      self.dtype.kind != "u" or (min_val > -1 and max_val > -1): an unsigned tensor needs limits that are not negative
     promote: cast(self, min_val, max_val, to=self.dtype)
     lower: jnp.clip(self, min_val, max_val)
     backward:
@@ -786,7 +795,7 @@ ops:
     dtype: inexact_only(self)
     lower: self / (1 + jnp.exp(-self))
     backward:
-      self: silu_backward(grad, self)
+      self: silu_backward(grad, jnp.conj(self))
     onnx: Mul(self, Sigmoid(self))
 
   - func: silu_backward(Tensor grad_output, Tensor self) -> Tensor
@@ -794,7 +803,7 @@ ops:
     let:
       gate: lax.logistic(self)
     dtype: inexact_only(*tensors)
-    lower: grad_output * jnp.conj(gate * (1 + self * (1 - gate)))
+    lower: grad_output * gate * (1 + self * (1 - gate))
 
   - func: mish(Tensor self) -> Tensor
     family: activation
@@ -806,8 +815,10 @@ ops:
   - func: mish_backward(Tensor grad_output, Tensor self) -> Tensor
     family: activation_backward
     let:
-      gate: jnp.tanh(log_one_plus_exp(self))
-    lower: grad_output * (gate + self * lax.logistic(self) * (1 - gate * gate))
+      soft: log_one_plus_exp(self)
+    dtype: supported(self, "float")
+    promote: cast_operands(grad_output, self, to=real_only(grad_output, self))
+    lower: grad_output * (jnp.tanh(soft) + self * lax.logistic(self) * tanh_slope(soft))
 
   - func: gelu(Tensor self, *, str approximate='none') -> Tensor
     family: activation
@@ -826,11 +837,13 @@ ops:
 
   - func: _prelu_kernel(Tensor self, Tensor weight) -> Tensor
     family: activation_backward
+    check: identical_dtype(*tensors)
     lower: jnp.where(self > 0, self, self * weight)
     onnx: Where(Greater(self, 0), self, Mul(self, weight))
 
   - func: _prelu_kernel_backward(Tensor grad_output, Tensor self, Tensor weight) -> (Tensor, Tensor)
     family: activation_backward
+    check: identical_dtype(*tensors)
     shape: (broadcast(*tensors),) * 2
     lower: (jnp.where(self > 0, grad_output, weight * grad_output), jnp.where(self > 0, 0, self * grad_output))
 
@@ -905,6 +918,8 @@ ops:
   - func: acosh(Tensor self) -> Tensor
     family: float_pointwise
     lower: jnp.arccosh(self)
+    backward:
+      self: grad * jnp.conj(lax.rsqrt(self + 1) * lax.rsqrt(self - 1) if is_complex(self) else lax.rsqrt(self * self - 1))
     onnx: Acosh(self)
 
   - func: asin(Tensor self) -> Tensor
@@ -991,7 +1006,7 @@ ops:
 
   - func: exp(Tensor self) -> Tensor
     family: float_pointwise
-    lower: jnp.exp(self)
+    lower: as_written(jnp.exp(self))
     onnx: Exp(self)
 
   - func: exp2(Tensor self) -> Tensor
@@ -1007,7 +1022,7 @@ ops:
 
   - func: log(Tensor self) -> Tensor
     family: float_pointwise
-    lower: jnp.log(self)
+    lower: jnp.log(as_written(self))
     onnx: Log(self)
 
   - func: log1p(Tensor self) -> Tensor
@@ -1073,7 +1088,7 @@ ops:
 
   - func: sqrt(Tensor self) -> Tensor
     family: float_pointwise
-    lower: jnp.sqrt(self)
+    lower: jnp.sqrt(as_written(self))
     sparse: preserves_zero
     onnx: Sqrt(self)
 
@@ -1109,7 +1124,7 @@ ops:
   - func: add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor
     family: pointwise
     check: valid_factor(alpha, promoted(self, other))
-    lower: self + scaled(other, alpha)
+    lower: as_written(self + scaled(other, alpha), when=0 in (self.ndim, other.ndim))
     onnx: Add(self, other if alpha == 1 else Mul(other, alpha))
 
   - func: add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor
@@ -1122,7 +1137,7 @@ ops:
     check:
       - not (is_bool(self) or is_bool(other)): bools cannot be subtracted; use `^` or `~`
       - valid_factor(alpha, promoted(self, other))
-    lower: self - scaled(other, alpha)
+    lower: as_written(self - scaled(other, alpha), when=0 in (self.ndim, other.ndim))
     onnx: Sub(self, other if alpha == 1 else Mul(other, alpha))
 
   - func: sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor
@@ -1239,7 +1254,9 @@ ops:
 
   - func: addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor
     family: pointwise
-    check: supported(promoted(*tensors), "int float complex")
+    check:
+      - supported(promoted(*tensors), "int float complex")
+      - representable(value, opmath(promoted(*tensors)))
     lower: self + scaled(tensor1, value) * tensor2
     onnx: Add(self, Mul(tensor1 if value == 1 else Mul(tensor1, value), tensor2))
 
@@ -1414,7 +1431,7 @@ ops:
     family: pointwise
     check:
       - min is not None or max is not None: at least one of min and max must be given
-      - supported(promoted(*tensors), "bool int float")
+      - supported(promoted(*tensors), "bool int float" if min is None or max is None else "int float")
     lower: clamped(self, min, max)
     backward:
       self: clamp_gradients(grad, self, min, max)[0]
@@ -1424,11 +1441,13 @@ ops:
 
   - func: clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor
     family: forwarding
+    check: supported(promoted(self, min, max), "int float")
     composite: clamp.Tensor(self, min, max)
     onnx: Max(self, min) if max is None else Min(self if min is None else Max(self, min), max)
 
   - func: clamp_min(Tensor self, Scalar min) -> Tensor
     family: forwarding
+    check: supported(promoted(self, min), "int float")
     composite: clamp.Tensor(self, min, None)
     onnx: Max(self, min)
 
@@ -1439,6 +1458,7 @@ ops:
 
   - func: clamp_max(Tensor self, Scalar max) -> Tensor
     family: forwarding
+    check: supported(promoted(self, max), "int float")
     composite: clamp.Tensor(self, None, max)
     onnx: Min(self, max)
 
@@ -1489,6 +1509,7 @@ ops:
     lower: lax.complex(*jnp.broadcast_arrays(real, imag))
 
   - func: polar(Tensor abs, Tensor angle) -> Tensor
+    check: supported(identical_dtype(abs, angle), "float")
     composite: complex(mul(abs, cos(angle)), mul(abs, sin(angle)))
     variants: [out]
 
@@ -1514,6 +1535,7 @@ ops:
 
   - func: _neg_view(Tensor(a) self) -> Tensor(a)
     family: identity
+    check: supported(self, "int float complex")
     lower: -self
 
   - func: view_as_real(Tensor(a) self) -> Tensor(a)
@@ -1886,7 +1908,9 @@ ops:
     check:
       len(dim) > 0 or self.ndim == 0 or keepdim: dim cannot be empty
     dtype: floating(self)
-    dynamic: masked(self, along=axes, fill=lowest)
+    dynamic:
+      - cast(self, to=result.dtype)
+      - masked(self, along=axes, fill=-inf)
     lower: log_sum_exp(self, axes).reshape(result.shape)
 
   - func: hash_tensor(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0) -> Tensor
@@ -2083,6 +2107,7 @@ ops:
       shapes: (unsqueezed(i1, expand1), unsqueezed(i2, expand2), unsqueezed(i3, expand3))
       axes: axes_of(broadcast(*shapes), sumdim)
     shape: reduced(broadcast(*shapes), axes)
+    check: supported(i1, "int float complex")
     dtype: identical_dtype(i1, i2, i3)
     lower: summed_product((i1, i2, i3), shapes, axes)
 
@@ -2495,6 +2520,8 @@ ops:
       - aligned(values, to=indexed_shape(self, indices))
       - padded_indices(indices, into=self, drop=True)
     lower: write_indexed(self, indices, values, accumulate)
+    backward:
+      values: written_gradient(grad, indices, values)
 
   - func: index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor
     let:
@@ -2522,7 +2549,7 @@ ops:
     check: slice_index(self, axis, index)
     shape: resized(self, axis, index.size) if self.ndim else ()
     dynamic: free(self, index)
-    lower: take_slices(self, axis, index).reshape(result.shape)
+    lower: take_slices(self, axis, index) if self.ndim else self
     variants: [out]
 
   - func: take(Tensor self, Tensor index) -> Tensor
@@ -2541,6 +2568,8 @@ ops:
   - func: scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor
     family: scatter
     lower: scatter_along(self, axis, index, src)
+    backward:
+      src: scattered_gradient(grad, axis, index, src)
 
   - func: scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor
     composite: scatter.src(self, dim, index, new_full(self, index.shape, value))
@@ -2561,7 +2590,9 @@ ops:
 
   - func: scatter_reduce.two(Tensor self, int dim, Tensor index, Tensor src, str reduce, *, bool include_self=True) -> Tensor
     family: scatter
-    check: one_of(reduce, "sum", "prod", "mean", "amax", "amin")
+    check:
+      - one_of(reduce, "sum", "prod", "mean", "amax", "amin")
+      - reduce not in ("amax", "amin") or supported(self, "bool int float")
     lower: scatter_along(self, axis, index, src, reduce, include_self)
 
   - func: index_add(Tensor self, int dim, Tensor index, Tensor source, *, Scalar alpha=1) -> Tensor
@@ -2574,7 +2605,9 @@ ops:
 
   - func: index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, *, bool include_self=True) -> Tensor
     family: slice_scatter
-    check: one_of(reduce, "prod", "mean", "amax", "amin")
+    check:
+      - one_of(reduce, "prod", "mean", "amax", "amin")
+      - reduce == "prod" or supported(self, "int float")
     lower: scatter_slices(self, axis, index, source, reduce, include_self)
 
   - func: index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor
@@ -2673,7 +2706,8 @@ ops:
       firsts: select(nonzero(is_first), 1, 0)
       inverse: sub(cumsum(is_first, 0), 1)
     check:
-      not any(is_size(self.shape[axis], 0) for axis in other_axes(self, dim)): only dim may be empty
+      - supported(self, "bool int float")
+      - not any(is_size(self.shape[axis], 0) for axis in other_axes(self, dim)): only dim may be empty
     composite: (index_select(self, dim, firsts), inverse, index_add(zeros_like(firsts), 0, inverse, ones_like(inverse)))
 
   - func: unique_consecutive(Tensor self, bool return_inverse=False, bool return_counts=False, int? dim=None) -> (Tensor, Tensor, Tensor)
@@ -2734,6 +2768,8 @@ ops:
 
   # An XLA value has no strides. A front end answers these from eager's layout where it has one.
   - func: sym_stride.int(Tensor self, int dim) -> SymInt
+    check:
+      self.ndim > 0: a 0-d tensor has no strides
     composite: extent(self, range(axis_of(self, dim) + 1, self.ndim))
 
   - func: sym_storage_offset(Tensor self) -> SymInt
@@ -2783,6 +2819,8 @@ ops:
 
   - func: _convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32) -> Tensor
     composite: convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
+    tolerance:
+      float32: {rtol: 1.0e-5, atol: 1.0e-4, reason: It is a convolution.}
 
   - func: convolution_overrideable(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor
     composite: convolution(input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
@@ -3554,7 +3592,7 @@ ops:
       - index_typed(indices)
       - each_sized(indices.size * grad_output.shape[-1], grad_output)
     shape: (num_weights, grad_output.shape[-1])
-    dtype: grad_output.dtype
+    dtype: supported(grad_output, "int float complex")
     dynamic:
       - free(grad_output)
       - masked(indices, fill=padding_idx)
@@ -3828,6 +3866,9 @@ ops:
 
   - func: normal.Tensor_Tensor(Tensor mean, Tensor std, *, Generator? generator=None) -> Tensor
     family: normal_draws
+    check:
+      - supported(mean, "float complex")
+      - not is_complex(std): the standard deviation cannot be complex
 
   - func: normal.float_float(float mean, float std, SymInt[] size, *, Generator? generator=None, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     family: random_factory
@@ -3925,6 +3966,9 @@ ops:
       - pointwise
       - masked(self, output, fill=1)
     lower: lax.random_gamma_grad(*jnp.broadcast_arrays(self, output))
+    tolerance:
+      float32: &approximated {rtol: 1.0e-3, atol: 1.0e-5, reason: torch fits a rational function in place of the exact slope.}
+      float64: *approximated
 
   - func: _sample_dirichlet(Tensor self, Generator? generator=None) -> Tensor
     shape: self.shape
@@ -3935,6 +3979,7 @@ ops:
     lower: draw_dirichlet(self)
 
   - func: _dirichlet_grad(Tensor x, Tensor alpha, Tensor total) -> Tensor
+    check: identical_dtype(*tensors)
     shape: broadcast(*tensors)
     dtype: float_only(*tensors)
     dynamic: pointwise
@@ -3952,7 +3997,7 @@ ops:
   - func: rrelu_with_noise_functional(Tensor self, Tensor noise, Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? generator=None) -> (Tensor, Tensor noise_out)
     check:
       lower <= upper: lower bound should be less than or equal to the upper bound
-    shape: (same_shape(self, noise if training else None), noise.shape)
+    shape: (same_shape(self, noise), noise.shape)
     dtype: (supported(self, "float"), noise.dtype)
     promote: cast(self, to=opmath(self))
     dynamic: free(self, noise)
@@ -3977,11 +4022,15 @@ ops:
     shape: (self.shape, square_batch(self))
     dtype: (lapack_dtype(self), int32)
     lower: checked_info(cholesky_factor(self, upper), "linalg.cholesky_ex", check_errors)
+    backward:
+      self: cholesky_gradient(grad[0], result[0], upper)
 
   - func: cholesky(Tensor self, bool upper=False) -> Tensor
     family: linalg
     shape: solution_shape(self, self)
     lower: checked_info(cholesky_factor(self, upper), "cholesky")[0]
+    backward:
+      self: cholesky_gradient(grad, result, upper)
 
   - func: cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor
     family: linalg
@@ -4176,6 +4225,9 @@ ops:
     shape: least_squares_shapes(self, b, method)
     dtype: (lapack_dtype(self, b), real_of(self), int64, real_of(self))
     lower: least_squares(self, b, rcond, method)
+    tolerance:
+      float32: {rtol: 1.0e-4, atol: 1.0e-4, reason: The solution magnifies rounding by the condition number.}
+      complex64: {rtol: 1.0e-4, atol: 1.0e-4, reason: The solution magnifies rounding by the condition number.}
 
   - func: linalg_matrix_exp(Tensor self) -> Tensor
     family: linalg
@@ -4429,7 +4481,7 @@ ops:
     lower: jnp.where(x == 0, 1, jnp.where(jnp.isinf(x), 0, jnp.sin(x) / x))
 
   - func: special_airy_ai(Tensor x) -> Tensor
-    family: full_precision_function
+    family: bessel
     lower: airy_function(x)
 
   # == Orthogonal polynomials ==

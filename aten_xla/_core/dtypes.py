@@ -72,4 +72,7 @@ def convert(array: Any, dtype: Any) -> Any:
     if source >= FLOATING and kind == INTEGER and target.itemsize < 4:
         # XLA saturates where torch wraps around.
         array = jax.lax.convert_element_type(array, np.int32)
+    if source == BOOL and kind >= FLOATING:
+        # XLA turns a product with a converted mask into a select, which loses NaN * 0.
+        array = jax.lax.convert_element_type(array, np.int8)
     return jax.lax.convert_element_type(array, target)

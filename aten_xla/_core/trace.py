@@ -47,7 +47,7 @@ class Trace:
     differentiable: bool = True
     # Whether a size can be read on the host, to shrink a costly bound.
     can_read_sizes: bool = False
-    # Whether the program is compiled so that an optimization barrier stops fusion.
+    # Whether our own CPU executor compiles the program, and so keeps what restrains XLA.
     keeps_barriers: bool = False
     # What is already known of the sizes and scalars that ops create, by name.
     measured: dict[str, Any] = field(default_factory=dict)

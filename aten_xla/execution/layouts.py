@@ -45,6 +45,7 @@ _ELEMENTWISE = frozenset(
         "not",
         "or",
         "pow",
+        "reduce_precision",
         "rsqrt",
         "select_n",
         "sign",

@@ -52,10 +52,17 @@ def gelu_gate(tensor: Array, approximate: str) -> Array:
     return 0.5 * (1 + lax.erf(tensor * math.sqrt(0.5)))
 
 
+def tanh_slope(tensor: Array) -> Array:
+    """``1 - tanh(x) ** 2``, which would lose every digit in the tails."""
+    decay = jnp.exp(-2 * jnp.abs(tensor))
+    return 4 * decay / jnp.square(1 + decay)
+
+
 def gelu_slope(tensor: Array, approximate: str) -> Array:
     gate = gelu_gate(tensor, approximate)
     if approximate == "tanh":
-        density = 2 * gate * (1 - gate) * _GELU_SCALE * (1 + 3 * _GELU_CUBE * tensor**2)
+        bend = tanh_slope(_GELU_SCALE * (tensor + _GELU_CUBE * tensor**3))
+        density = 0.5 * bend * _GELU_SCALE * (1 + 3 * _GELU_CUBE * tensor**2)
     else:
         density = jnp.exp(-0.5 * tensor**2) / math.sqrt(2 * math.pi)
     return gate + tensor * density

@@ -11,7 +11,7 @@ from jax import lax
 from aten_xla._core import trace
 from aten_xla._core.dtypes import convert
 from aten_xla._core.tensors import Array
-from aten_xla.rules.dtypes import is_bool, is_complex, is_integral
+from aten_xla.rules.dtypes import is_bool, is_complex, is_floating, is_integral
 
 
 def _is_literal(value: Any, *candidates: float) -> bool:
@@ -30,11 +30,26 @@ def computed_once(tensor: Array) -> Array:
     return lax.optimization_barrier(tensor) if trace.current().keeps_barriers else tensor
 
 
+def as_written(tensor: Array, when: bool = True) -> Array:
+    """Hide a value from XLA's algebra, which takes ``(x + a) - a`` or ``log(exp(x))`` to be x.
+
+    A rounding that changes nothing does that, and still fuses with its neighbours.
+    """
+    if not (when and trace.current().keeps_barriers and is_floating(tensor)):
+        return tensor
+    form = jnp.finfo(tensor.dtype)
+    return lax.reduce_precision(tensor, form.nexp, form.nmant)
+
+
 def quotient(dividend: Array, divisor: Array) -> Array:
     """A true division. XLA would multiply by the reciprocal, making 49 / 49 less than 1."""
     shape = jnp.broadcast_shapes(dividend.shape, divisor.shape)
     if is_complex(divisor):
-        return dividend / divisor
+        # torch divides each part by a zero, where XLA gives NaN.
+        is_zero = divisor == 0
+        zero = jnp.where(is_zero, jnp.zeros((), divisor.real.dtype), 1)
+        by_zero = lax.complex(dividend.real / zero, dividend.imag / zero)
+        return jnp.where(is_zero, by_zero, dividend / divisor)
     # Tied to the dividend, the divisor is no constant. A NaN dividend gives NaN either way.
     return dividend / jnp.where(dividend != dividend, dividend, jnp.broadcast_to(divisor, shape))
 
@@ -61,6 +76,8 @@ def power(base: Array, exponent: Any) -> Array:
     if _is_literal(exponent, 0.5, -0.5):
         return jnp.sqrt(base) if exponent > 0 else lax.rsqrt(base)
     base, exponent = jnp.broadcast_arrays(base, convert(exponent, base.dtype))
+    if is_complex(base):
+        return jnp.where((base == 0) & (exponent.real > 0), 0, lax.pow(base, exponent))
     return _integer_power(base, exponent) if is_integral(base) else lax.pow(base, exponent)
 
 

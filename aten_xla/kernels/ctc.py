@@ -54,7 +54,10 @@ class _Lattice:
             ways = jnp.stack([before, shifted(before, way, -jnp.inf), skipping])
             is_first = time == (self.frames - 1 if backwards else 0)
             peak = jnp.where(jnp.isneginf(ways.max(0)), 0, ways.max(0))
-            reached = jnp.log(jnp.exp(ways - peak).sum(0)) + peak
+            total = jnp.exp(ways - peak).sum(0)
+            # The logarithm's slope at a state that nothing reaches would make every gradient NaN.
+            logarithm = jnp.log(jnp.where(total == 0, 1, total))
+            reached = jnp.where(total == 0, -jnp.inf, logarithm) + peak
             opening = jnp.where(abs(self.state - origin) <= 1, 0, -jnp.inf)
             after = jnp.where(is_first, convert(opening, emitted.dtype), reached) + emitted
             is_real = time < self.frames

@@ -12,6 +12,7 @@ from torch.linalg import LinAlgError
 from aten_xla._core import trace
 from aten_xla._core.dtypes import convert
 from aten_xla._core.errors import Unsupported
+from aten_xla._core.sizes import identical
 from aten_xla._core.tensors import Array
 
 
@@ -95,6 +96,16 @@ def cholesky_factor(matrix: Array, upper: bool) -> tuple[Array, Array]:
         factor = jnp.where(failed[..., None, None], partial, factor)
         info = jnp.where(failed, jnp.where(info == 0, matrix.shape[-1], info), 0)
     return conjugate_transpose(factor) if upper else factor, info
+
+
+def cholesky_gradient(grad: Array, factor: Array, upper: bool) -> Array:
+    """JAX's own drops the imaginary part of the diagonal, which torch's keeps."""
+    if upper:
+        grad, factor = conjugate_transpose(grad), conjugate_transpose(factor)
+    inner = jnp.tril(conjugate_transpose(factor) @ grad)
+    inner = (inner + conjugate_transpose(jnp.tril(inner, -1))) / 2
+    inner = lax.linalg.triangular_solve(conjugate_transpose(factor), inner, left_side=True)
+    return lax.linalg.triangular_solve(factor, inner, lower=True)
 
 
 def lu_factors(matrix: Array, pivot: bool = True) -> tuple[Array, Array, Array]:
@@ -192,12 +203,26 @@ def product_of_reflections(vectors: Array, scales: Array) -> Array:
     return reflected_by(vectors, scales, identity, left=True, adjoint=False)
 
 
+def _differentiable_full_svd(matrix: Array) -> Any:
+    """JAX refuses a gradient of full matrices. torch gives none to the extra vectors alone."""
+    u, values, vh = lax.linalg.svd(matrix, full_matrices=False)
+    if identical(*matrix.shape[-2:]):
+        return u, values, vh
+    left, _, right = lax.linalg.svd(lax.stop_gradient(matrix), full_matrices=True)
+    rank = values.shape[-1]
+    return left.at[..., :rank].set(u), values, right.at[..., :rank, :].set(vh)
+
+
 def singular_value_factors(matrix: Array, full: bool, vectors: bool = True) -> Any:
     finite = jnp.isfinite(matrix).all((-2, -1), keepdims=True)
     message = "the algorithm failed to converge because the input contained non-finite values"
     trace.require(~jnp.isnan(matrix), message, LinAlgError)
     # LAPACK may never return from an infinity.
-    found = lax.linalg.svd(jnp.where(finite, matrix, 0), full_matrices=full, compute_uv=vectors)
+    matrix = jnp.where(finite, matrix, 0)
+    if full and vectors and trace.current().differentiable:
+        found = _differentiable_full_svd(matrix)
+    else:
+        found = lax.linalg.svd(matrix, full_matrices=full, compute_uv=vectors)
     if not vectors:
         return _omitted(), jnp.where(finite[..., 0], found, jnp.nan), _omitted()
     masks = (finite, finite[..., 0], finite)

@@ -40,7 +40,8 @@ def layer_normalised(
 ) -> tuple[Array, Array, Array]:
     x, weight, bias, eps = arrays_in(opmath(input), input, weight, bias, eps)
     mean, variance = _moments(x, Extent(input.shape, axes))
-    rstd = lax.rsqrt(variance + eps)
+    # A padded row has no variance, and its NaN would reach the weight's gradient.
+    rstd = lax.rsqrt(Extent(input.shape, range(axes[0])).fill(variance + eps, 1))
     # torch gives an empty row a mean of 0.
     mean = jnp.zeros_like(mean) if identical(x.size, 0) else mean
     return _affine((x - mean) * rstd, weight, bias), mean, rstd
@@ -71,7 +72,7 @@ def group_normalised(
     shape, per_channel = _in_groups(input, groups)
     grouped = x.reshape(bounds(shape))
     mean, variance = _moments(grouped, Extent(shape, range(2, len(shape))))
-    rstd = lax.rsqrt(variance + eps)
+    rstd = lax.rsqrt(Extent(shape, [0]).fill(variance + eps, 1))
     output = _affine((grouped - mean) * rstd, *_shaped(per_channel, weight, bias))
     return output.reshape(x.shape), mean.reshape(mean.shape[:2]), rstd.reshape(rstd.shape[:2])
 

@@ -138,6 +138,14 @@ def unpooled(x: Array, indices: Array, image: Sequence[Dim]) -> Array:
     return _scatter_planes(x, indices, image, add=False)
 
 
+def unpooled_gradient(grad: Array, indices: Array, rank: int) -> Array:
+    """Overlapping windows can share a maximum, and torch gives each of them its gradient."""
+    planes, places = (
+        x.reshape(*x.shape[:-rank], math.prod(x.shape[-rank:])) for x in (grad, indices)
+    )
+    return jnp.take_along_axis(planes, places, -1, mode="clip").reshape(indices.shape)
+
+
 def _divisors(
     image: Sequence[Dim], window: Window, count_padding: bool, override: int | None, dtype: DType
 ) -> Array:

@@ -38,6 +38,23 @@ def write_indexed(
     return _scatter(tensor, _subscript(indices), values, "sum" if accumulate else None)
 
 
+def written_gradient(grad: Array, indices: Sequence[Array | None], values: Array) -> Array:
+    """torch gives a gradient to every value written to a place, and JAX only to the last."""
+    if _is_empty(grad, values):
+        return jnp.zeros_like(values)
+    found = grad.at[_subscript(indices)].get(mode="fill", fill_value=0)
+    return jnp.expand_dims(found, range(values.ndim - found.ndim))
+
+
+def scattered_gradient(grad: Array, axis: int, index: Array, source: Array) -> Array:
+    """The same for ``scatter_along``."""
+    if _is_empty(grad, index):
+        return jnp.zeros_like(source)
+    is_written = index < jnp.atleast_1d(grad).shape[axis]
+    found, whole = jnp.atleast_1d(jnp.where(is_written, gather_along(grad, axis, index), 0), source)
+    return fit(found, whole.shape).reshape(source.shape)
+
+
 def gather_along(tensor: Array, axis: int, index: Array) -> Array:
     if _is_empty(tensor, index):
         return jnp.zeros(index.shape, tensor.dtype)

@@ -28,7 +28,7 @@ def hurwitz_zeta(s: Array, q: Array) -> Array:
     starts = jnp.where(mirrored, jnp.stack([part, 1 - part, 1 - q]), q)
     ahead, behind, beyond = lax.zeta(jnp.broadcast_to(s, starts.shape), starts)
     value = jnp.where(mirrored, ahead + (1 - 2 * (s % 2)) * (behind - beyond), ahead)
-    value = jnp.where((s == jnp.inf) & (q <= 1), jnp.where(q == 1, 1, jnp.inf), value)
+    value = jnp.where((s > 2.0**60) & (q <= 1), jnp.where(q == 1, 1, jnp.inf), value)
     is_pole = (s == 1) | ((q <= 0) & (q == jnp.floor(q)))
     return jnp.where(s < 1, jnp.nan, jnp.where(is_pole, jnp.inf, value))
 

@@ -158,7 +158,8 @@ def remember_selection(packed: Tensor, tensor: Tensor, indices: _Indices) -> Ten
 
 
 def gather_operands(tensor: Tensor, axis: int, index: Tensor) -> None:
-    if identical(index.size, 0):
+    # Eager does not look at an empty index, not even at its dtype.
+    if identical(index.size, 0) or (index.dtype not in ("int32", "int64") and index.size == 0):
         return
     _is_index(index)
     require(max(index.ndim, 1) == max(tensor.ndim, 1), "the index must have as many dimensions")

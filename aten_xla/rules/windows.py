@@ -133,10 +133,11 @@ def conv_window(
 def conv_dtype(window: Window, *tensors: Tensor | None) -> DType:
     """Only torch's plainest kernel takes integers other than int64."""
     dtype = identical_dtype(*tensors)
-    is_plain = not window.transposed and all(is_size(gap, 1) for gap in window.dilation)
     if is_size(math.prod(window.shape), 0):
         return dtype
-    return supported(dtype, "int float" if is_plain or dtype == "int64" else "float")
+    is_narrow = dtype.kind in "iu" and dtype != "int64"
+    is_refused = is_narrow and (window.transposed or any(gap != 1 for gap in window.dilation))
+    return supported(dtype, "float" if is_refused else "int float")
 
 
 def pool_window(

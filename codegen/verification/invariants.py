@@ -90,6 +90,8 @@ _BY_PACKET: dict[str, Callable[..., list[Any]]] = {
     "nanmedian": _selected,
     "mode": _selected,
     "topk": _top,
+    # Eager leaves part of the second result, a table for the backward pass, uninitialised.
+    "_ctc_loss": lambda _, loss, table: [loss],
     "_linalg_eigh": lambda _, *results: hermitian_eigenpairs(*results),
     "_linalg_eigvals": lambda _, *results: list(map(eigenvalues, results)),
     "linalg_eig": lambda named, *results: eigenpairs(named["self"], *results),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import io
 import os
 import pickle
 import signal
@@ -30,7 +31,9 @@ def _try_each(calls: Sequence[Call], run: Callable[[Call], Any], pipe: int) -> N
         torch.set_num_threads(1)
         with os.fdopen(pipe, "wb") as file:
             for call in calls:
-                file.write(pickle.dumps(run(call)))
+                # Plain pickle cannot read back every dtype.
+                torch.save(run(call), saved := io.BytesIO())
+                pickle.dump(saved.getvalue(), file)
                 file.flush()
     finally:
         os._exit(0)
@@ -56,7 +59,7 @@ def outcomes_apart(calls: Sequence[Call], run: Callable[[Call], Any]) -> dict[Ca
         done = 0
         with os.fdopen(ours, "rb") as pipe, suppress(EOFError, pickle.UnpicklingError):
             for call in calls:
-                found[call] = pickle.load(pipe)
+                found[call] = torch.load(io.BytesIO(pickle.load(pipe)), weights_only=False)
                 done += 1
         os.waitpid(child, 0)
         fatal = [[tensor.shape for tensor in call.tensors] for call in calls[done : done + 1]]

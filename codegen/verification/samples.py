@@ -19,12 +19,14 @@ from codegen.verification import synthesis
 from codegen.verification.calls import Call, varied
 from codegen.verification.harvest import borrowed, harvested
 from codegen.verification.probe import outcomes_apart
+from codegen.verification.quirks import HANGS_ON_EDGES
 from codegen.verification.reach import Index
 from codegen.verification.runs import Run, execute
 
 _ABOUT_DTYPES = re.compile("not implemented for|scalar type|dtype|floating")
 _NOT_THE_OPS_OWN = (
-    *("from the 'CPU' backend", "Expected a value of type"),
+    *("from the 'CPU' backend", "Expected a value of type", "on CPU does not support"),
+    *("INTERNAL ASSERT FAILED", "could not create a primitive", "pin_memory=True requires"),
     *("'Half'", "'BFloat16'", "'ComplexHalf'", "dtype Half", "dtype BFloat16"),
 )
 
@@ -60,6 +62,7 @@ class Sampler:
         # Elsewhere, where a NaN spreads depends on the algorithm.
         self._takes_edges = self._is_pointwise or has_tag(op, "reduction")
         self._takes_edges &= not has_tag(op, "nondeterministic_seeded")
+        self._takes_edges &= op.packet not in HANGS_ON_EDGES
 
     def _candidates(self, dtype: torch.dtype) -> dict[Call, Any]:
         """Calls, each with eager's results or its error."""

@@ -13,6 +13,8 @@ from aten_xla._core.op import leaves
 from aten_xla.frontends.direct import Function
 from codegen.verification.calls import Call
 
+_SAVE_FACTORS = ("aten::_linalg_det", "aten::_linalg_slogdet")
+
 
 def _strided(tensor: torch.Tensor) -> torch.Tensor:
     """The same elements, transposed in memory and with gaps between them."""
@@ -42,7 +44,9 @@ def forms(call: Call, plain: list[Any]) -> Iterator[tuple[str, Callable[[], list
     """Each form that fits this call, with a function that gives its results."""
     op = call.op
     # With a storage offset, the result depends on how the input lies in memory.
-    if "storage_offset" not in call.named and not op.signature.writes:
+    # So do the LU factors that a determinant saves.
+    follows_layout = "storage_offset" in call.named or op.packet in _SAVE_FACTORS
+    if not follows_layout and not op.signature.writes:
         reordered = call.map(torch.clone if op.signature.is_view else _strided)
         yield "non-contiguous", lambda: leaves(reordered.invoke(_function(call)))
     if not all(isinstance(each, torch.Tensor) for each in plain):

@@ -87,7 +87,7 @@ OPS.append(
 )
 
 
-# --- aten::elu_backward [24e7a5fe5f]
+# --- aten::elu_backward [b1f367be7a]
 def infer_elu_backward(
     grad_output: rt.Tensor,
     alpha: rt.Scalar,
@@ -113,7 +113,7 @@ def lower_elu_backward(
     grad_output, self_or_result = rules.cast_operands(grad_output, self_or_result, to=result.dtype)
     x = self_or_result
     curve = (
-        x + alpha * scale
+        jnp.where(x < 0, x, 0) + alpha * scale
         if is_result
         else alpha * scale * jnp.exp(kernels.below_zero(x) * input_scale)
     )
@@ -310,8 +310,10 @@ OPS.append(
 )
 
 
-# --- aten::threshold [9d3c5cfbfd]
+# --- aten::threshold [71dad2baac]
 def infer_threshold(self: rt.Tensor, threshold: rt.Scalar, value: rt.Scalar) -> rt.Spec:
+    rules.representable(threshold, rules.opmath(self))
+    rules.representable(value, rules.opmath(self))
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
@@ -346,10 +348,11 @@ OPS.append(
 )
 
 
-# --- aten::threshold_backward [5cf484ce67]
+# --- aten::threshold_backward [c0518bdd62]
 def infer_threshold_backward(
     grad_output: rt.Tensor, self: rt.Tensor, threshold: rt.Scalar
 ) -> rt.Spec:
+    rules.representable(threshold, rules.opmath(rules.promoted(grad_output, self)))
     return rt.spec(rules.broadcast(grad_output, self), rules.real_only(grad_output, self))
 
 
@@ -456,8 +459,12 @@ OPS.append(
 )
 
 
-# --- aten::hardtanh [384b8e2158]
+# --- aten::hardtanh [92fd21fa03]
 def infer_hardtanh(self: rt.Tensor, min_val: rt.Scalar, max_val: rt.Scalar) -> rt.Spec:
+    rt.require(
+        self.dtype.kind != "u" or (min_val > -1 and max_val > -1),
+        "an unsigned tensor needs limits that are not negative",
+    )
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 
@@ -955,7 +962,7 @@ OPS.append(
 )
 
 
-# --- aten::silu [911a00815a]
+# --- aten::silu [6504913c0e]
 def infer_silu(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.inexact_only(self))
 
@@ -971,7 +978,7 @@ def pad_silu(result: Any, self: rt.Tensor) -> Any:
 
 
 def derive_silu(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
-    return {"self": lambda: ops.silu_backward(grad, self)}
+    return {"self": lambda: ops.silu_backward(grad, jnp.conj(self))}
 
 
 def onnx_silu(op: Any, result: Any, self: rt.Tensor) -> Any:
@@ -992,7 +999,7 @@ OPS.append(
 )
 
 
-# --- aten::silu_backward [3ae88d9b59]
+# --- aten::silu_backward [deda8f75bd]
 def infer_silu_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(grad_output, self), rules.inexact_only(grad_output, self))
 
@@ -1000,7 +1007,7 @@ def infer_silu_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
 def lower_silu_backward(result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor) -> rt.Array:
     grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
     gate = lax.logistic(self)
-    return rt.conform(grad_output * jnp.conj(gate * (1 + self * (1 - gate))), result)
+    return rt.conform(grad_output * gate * (1 + self * (1 - gate)), result)
 
 
 def pad_silu_backward(result: Any, grad_output: rt.Tensor, self: rt.Tensor) -> Any:
@@ -1057,15 +1064,20 @@ OPS.append(
 )
 
 
-# --- aten::mish_backward [4d43e95159]
+# --- aten::mish_backward [65ddd48a68]
 def infer_mish_backward(grad_output: rt.Tensor, self: rt.Tensor) -> rt.Spec:
-    return rt.spec(rules.broadcast(grad_output, self), rules.float_only(grad_output, self))
+    return rt.spec(rules.broadcast(grad_output, self), rules.supported(self, "float"))
 
 
 def lower_mish_backward(result: rt.Spec, grad_output: rt.Tensor, self: rt.Tensor) -> rt.Array:
-    grad_output, self = rules.cast_operands(grad_output, self, to=result.dtype)
-    gate = jnp.tanh(kernels.log_one_plus_exp(self))
-    return rt.conform(grad_output * (gate + self * lax.logistic(self) * (1 - gate * gate)), result)
+    grad_output, self = rules.cast_operands(
+        grad_output, self, to=rules.real_only(grad_output, self)
+    )
+    soft = kernels.log_one_plus_exp(self)
+    return rt.conform(
+        grad_output * (jnp.tanh(soft) + self * lax.logistic(self) * kernels.tanh_slope(soft)),
+        result,
+    )
 
 
 def pad_mish_backward(result: Any, grad_output: rt.Tensor, self: rt.Tensor) -> Any:
@@ -1159,8 +1171,9 @@ OPS.append(
 )
 
 
-# --- aten::_prelu_kernel [fdb6dbfd92]
+# --- aten::_prelu_kernel [e2cee6b697]
 def infer__prelu_kernel(self: rt.Tensor, weight: rt.Tensor) -> rt.Spec:
+    rt.require(rules.identical_dtype(self, weight), "expected identical_dtype(*tensors)")
     return rt.spec(rules.broadcast(self, weight), rules.float_only(self, weight))
 
 
@@ -1191,8 +1204,11 @@ OPS.append(
 )
 
 
-# --- aten::_prelu_kernel_backward [d117c4b7f9]
+# --- aten::_prelu_kernel_backward [fbc10c7b35]
 def infer__prelu_kernel_backward(grad_output: rt.Tensor, self: rt.Tensor, weight: rt.Tensor) -> Any:
+    rt.require(
+        rules.identical_dtype(grad_output, self, weight), "expected identical_dtype(*tensors)"
+    )
     return rt.specs(
         (rules.broadcast(grad_output, self, weight),) * 2,
         rules.float_only(grad_output, self, weight),

@@ -14,7 +14,7 @@ from aten_xla.runtime import ops
 OPS: list[rt.Op] = []
 
 
-# --- aten::add.Tensor [84c260a5ad]
+# --- aten::add.Tensor [742fe0ed85]
 def infer_add_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.Spec:
     rules.valid_factor(alpha, rules.promoted(self, other))
     return rt.spec(rules.broadcast(self, other), rules.promoted(self, other))
@@ -24,7 +24,10 @@ def lower_add_tensor(
     result: rt.Spec, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar
 ) -> rt.Array:
     self, other = rules.cast_operands(self, other, to=result.dtype)
-    return rt.conform(self + kernels.scaled(other, alpha), result)
+    return rt.conform(
+        kernels.as_written(self + kernels.scaled(other, alpha), when=0 in (self.ndim, other.ndim)),
+        result,
+    )
 
 
 def pad_add_tensor(result: Any, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> Any:
@@ -74,7 +77,7 @@ OPS.append(
 )
 
 
-# --- aten::sub.Tensor [30feb00f97]
+# --- aten::sub.Tensor [866bf091a5]
 def infer_sub_tensor(self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> rt.Spec:
     rt.require(
         not (rules.is_bool(self) or rules.is_bool(other)),
@@ -88,7 +91,10 @@ def lower_sub_tensor(
     result: rt.Spec, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar
 ) -> rt.Array:
     self, other = rules.cast_operands(self, other, to=result.dtype)
-    return rt.conform(self - kernels.scaled(other, alpha), result)
+    return rt.conform(
+        kernels.as_written(self - kernels.scaled(other, alpha), when=0 in (self.ndim, other.ndim)),
+        result,
+    )
 
 
 def pad_sub_tensor(result: Any, self: rt.Tensor, other: rt.Tensor, alpha: rt.Scalar) -> Any:
@@ -644,7 +650,7 @@ OPS.append(
 )
 
 
-# --- aten::addcmul [af6dd9a844]
+# --- aten::addcmul [31f2a663e4]
 def infer_addcmul(
     self: rt.Tensor, tensor1: rt.Tensor, tensor2: rt.Tensor, value: rt.Scalar
 ) -> rt.Spec:
@@ -652,6 +658,7 @@ def infer_addcmul(
         rules.supported(rules.promoted(self, tensor1, tensor2), "int float complex"),
         'expected supported(promoted(*tensors), "int float complex")',
     )
+    rules.representable(value, rules.opmath(rules.promoted(self, tensor1, tensor2)))
     return rt.spec(rules.broadcast(self, tensor1, tensor2), rules.promoted(self, tensor1, tensor2))
 
 
@@ -1576,12 +1583,15 @@ OPS.append(
 )
 
 
-# --- aten::clamp.Tensor [ca6c4f0bd2]
+# --- aten::clamp.Tensor [dbf4f144fb]
 def infer_clamp_tensor(self: rt.Tensor, min_: rt.Tensor | None, max_: rt.Tensor | None) -> rt.Spec:
     rt.require(min_ is not None or max_ is not None, "at least one of min and max must be given")
     rt.require(
-        rules.supported(rules.promoted(self, min_, max_), "bool int float"),
-        'expected supported(promoted(*tensors), "bool int float")',
+        rules.supported(
+            rules.promoted(self, min_, max_),
+            "bool int float" if min_ is None or max_ is None else "int float",
+        ),
+        'expected supported(promoted(*tensors), "bool int float" if min is None or max is None else "int float")',
     )
     return rt.spec(rules.broadcast(self, min_, max_), rules.promoted(self, min_, max_))
 
@@ -1634,10 +1644,14 @@ OPS.append(
 )
 
 
-# --- aten::clamp [c4d68dc52e]
+# --- aten::clamp [3254ed96eb]
 def compose_clamp(
     ops: rt.Namespace, self: rt.Tensor, min_: rt.Scalar | None, max_: rt.Scalar | None
 ) -> Any:
+    rt.require(
+        rules.supported(rules.promoted(self, min_, max_), "int float"),
+        'expected supported(promoted(self, min, max), "int float")',
+    )
     return ops.clamp.Tensor(self, min_, max_)
 
 
@@ -1661,8 +1675,12 @@ OPS.append(
 )
 
 
-# --- aten::clamp_min [1bcf24fb21]
+# --- aten::clamp_min [23edb30d2d]
 def compose_clamp_min(ops: rt.Namespace, self: rt.Tensor, min_: rt.Scalar) -> Any:
+    rt.require(
+        rules.supported(rules.promoted(self, min_), "int float"),
+        'expected supported(promoted(self, min), "int float")',
+    )
     return ops.clamp.Tensor(self, min_, None)
 
 
@@ -1699,8 +1717,12 @@ OPS.append(
 )
 
 
-# --- aten::clamp_max [80a3d1ad62]
+# --- aten::clamp_max [2b2d26122b]
 def compose_clamp_max(ops: rt.Namespace, self: rt.Tensor, max_: rt.Scalar) -> Any:
+    rt.require(
+        rules.supported(rules.promoted(self, max_), "int float"),
+        'expected supported(promoted(self, max), "int float")',
+    )
     return ops.clamp.Tensor(self, None, max_)
 
 

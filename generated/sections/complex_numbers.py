@@ -42,8 +42,12 @@ OPS.append(
 )
 
 
-# --- aten::polar [d78a9f8994]
+# --- aten::polar [9b6be0ee93]
 def compose_polar(ops: rt.Namespace, abs_: rt.Tensor, angle: rt.Tensor) -> Any:
+    rt.require(
+        rules.supported(rules.identical_dtype(abs_, angle), "float"),
+        'expected supported(identical_dtype(abs, angle), "float")',
+    )
     return ops.complex(ops.mul(abs_, ops.cos(angle)), ops.mul(abs_, ops.sin(angle)))
 
 
@@ -153,8 +157,11 @@ OPS.append(
 )
 
 
-# --- aten::_neg_view [4f8f5cd741]
+# --- aten::_neg_view [a8ef5008bd]
 def infer__neg_view(self: rt.Tensor) -> rt.Spec:
+    rt.require(
+        rules.supported(self, "int float complex"), 'expected supported(self, "int float complex")'
+    )
     return rt.spec(self.shape, self.dtype)
 
 

@@ -188,7 +188,7 @@ OPS.append(
 )
 
 
-# --- aten::_convolution [03ae40d61c]
+# --- aten::_convolution [ac4cc91886]
 def compose__convolution(
     ops: rt.Namespace,
     input: rt.Tensor,
@@ -214,6 +214,9 @@ OPS.append(
     rt.Op(
         "aten::_convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32) -> Tensor",
         compose=compose__convolution,
+        tolerance={
+            "float32": rt.Tolerance(1e-05, 0.0001, "It is a convolution."),
+        },
     )
 )
 

@@ -46,7 +46,7 @@ OPS.append(
 )
 
 
-# --- aten::acosh [15b3726314]
+# --- aten::acosh [febc7f811d]
 def infer_acosh(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
@@ -61,6 +61,17 @@ def pad_acosh(result: Any, self: rt.Tensor) -> Any:
     return [self]
 
 
+def derive_acosh(grad: Any, result: Any, self: rt.Tensor) -> dict[str, Any]:
+    return {
+        "self": lambda: grad
+        * jnp.conj(
+            lax.rsqrt(self + 1) * lax.rsqrt(self - 1)
+            if rules.is_complex(self)
+            else lax.rsqrt(self * self - 1)
+        )
+    }
+
+
 def onnx_acosh(op: Any, result: Any, self: rt.Tensor) -> Any:
     return op.Acosh(self)
 
@@ -72,6 +83,7 @@ OPS.append(
         lower=lower_acosh,
         dynamic=pad_acosh,
         is_pointwise=True,
+        derive=derive_acosh,
         onnx=onnx_acosh,
         variants=["inplace", "out"],
     )
@@ -528,14 +540,14 @@ OPS.append(
 )
 
 
-# --- aten::exp [6e47cda517]
+# --- aten::exp [c4a155285b]
 def infer_exp(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_exp(result: rt.Spec, self: rt.Tensor) -> rt.Array:
     self = rules.cast_operands(self, to=result.dtype)
-    return rt.conform(jnp.exp(self), result)
+    return rt.conform(kernels.as_written(jnp.exp(self)), result)
 
 
 def pad_exp(result: Any, self: rt.Tensor) -> Any:
@@ -625,14 +637,14 @@ OPS.append(
 )
 
 
-# --- aten::log [6e3559a293]
+# --- aten::log [31409f023a]
 def infer_log(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_log(result: rt.Spec, self: rt.Tensor) -> rt.Array:
     self = rules.cast_operands(self, to=result.dtype)
-    return rt.conform(jnp.log(self), result)
+    return rt.conform(jnp.log(kernels.as_written(self)), result)
 
 
 def pad_log(result: Any, self: rt.Tensor) -> Any:
@@ -1014,14 +1026,14 @@ OPS.append(
 )
 
 
-# --- aten::sqrt [5da4fa0818]
+# --- aten::sqrt [d66182830b]
 def infer_sqrt(self: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self), rules.floating(self))
 
 
 def lower_sqrt(result: rt.Spec, self: rt.Tensor) -> rt.Array:
     self = rules.cast_operands(self, to=result.dtype)
-    return rt.conform(jnp.sqrt(self), result)
+    return rt.conform(jnp.sqrt(kernels.as_written(self)), result)
 
 
 def pad_sqrt(result: Any, self: rt.Tensor) -> Any:

@@ -75,7 +75,7 @@ OPS.append(
 )
 
 
-# --- aten::embedding_dense_backward [68e0e1ab20]
+# --- aten::embedding_dense_backward [13d99da6a7]
 def infer_embedding_dense_backward(
     grad_output: rt.Tensor,
     indices: rt.Tensor,
@@ -85,7 +85,9 @@ def infer_embedding_dense_backward(
 ) -> rt.Spec:
     rules.index_typed(indices)
     rules.each_sized(indices.size * grad_output.shape[-1], grad_output)
-    return rt.spec((num_weights, grad_output.shape[-1]), grad_output.dtype)
+    return rt.spec(
+        (num_weights, grad_output.shape[-1]), rules.supported(grad_output, "int float complex")
+    )
 
 
 def lower_embedding_dense_backward(

@@ -57,7 +57,7 @@ OPS.append(
 )
 
 
-# --- aten::_unsafe_index_put [14125cf42f]
+# --- aten::_unsafe_index_put [01b1650c85]
 def infer__unsafe_index_put(
     self: rt.Tensor, indices: tuple[rt.Tensor | None, ...], values: rt.Tensor, accumulate: bool
 ) -> rt.Spec:
@@ -90,12 +90,24 @@ def pad__unsafe_index_put(
     return [self, indices, values, accumulate]
 
 
+def derive__unsafe_index_put(
+    grad: Any,
+    result: Any,
+    self: rt.Tensor,
+    indices: tuple[rt.Tensor | None, ...],
+    values: rt.Tensor,
+    accumulate: bool,
+) -> dict[str, Any]:
+    return {"values": lambda: kernels.written_gradient(grad, indices, values)}
+
+
 OPS.append(
     rt.Op(
         "aten::_unsafe_index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
         infer=infer__unsafe_index_put,
         lower=lower__unsafe_index_put,
         dynamic=pad__unsafe_index_put,
+        derive=derive__unsafe_index_put,
     )
 )
 
@@ -179,7 +191,7 @@ OPS.append(
 )
 
 
-# --- aten::index_select [041729f0f8]
+# --- aten::index_select [0e35724be1]
 def infer_index_select(self: rt.Tensor, dim: int, index: rt.Tensor) -> rt.Spec:
     axis = rules.axis_of(self, dim)
     rules.slice_index(self, axis, index)
@@ -188,7 +200,7 @@ def infer_index_select(self: rt.Tensor, dim: int, index: rt.Tensor) -> rt.Spec:
 
 def lower_index_select(result: rt.Spec, self: rt.Tensor, dim: int, index: rt.Tensor) -> rt.Array:
     axis = rules.axis_of(self, dim)
-    return rt.conform(kernels.take_slices(self, axis, index).reshape(result.shape), result)
+    return rt.conform(kernels.take_slices(self, axis, index) if self.ndim else self, result)
 
 
 def pad_index_select(result: Any, self: rt.Tensor, dim: int, index: rt.Tensor) -> Any:
@@ -250,7 +262,7 @@ OPS.append(
 )
 
 
-# --- aten::scatter.src [9ab9299532]
+# --- aten::scatter.src [6aeb3d1977]
 def infer_scatter_src(self: rt.Tensor, dim: int, index: rt.Tensor, src: rt.Tensor) -> rt.Spec:
     axis = rules.axis_of(self, dim)
     rules.scatter_operands(self, axis, index, src)
@@ -273,12 +285,20 @@ def pad_scatter_src(
     return [self, dim, index, src]
 
 
+def derive_scatter_src(
+    grad: Any, result: Any, self: rt.Tensor, dim: int, index: rt.Tensor, src: rt.Tensor
+) -> dict[str, Any]:
+    axis = rules.axis_of(self, dim)
+    return {"src": lambda: kernels.scattered_gradient(grad, axis, index, src)}
+
+
 OPS.append(
     rt.Op(
         "aten::scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
         infer=infer_scatter_src,
         lower=lower_scatter_src,
         dynamic=pad_scatter_src,
+        derive=derive_scatter_src,
         variants=["inplace", "out"],
     )
 )
@@ -391,13 +411,17 @@ OPS.append(
 )
 
 
-# --- aten::scatter_reduce.two [ad8745797e]
+# --- aten::scatter_reduce.two [e532f6c438]
 def infer_scatter_reduce_two(
     self: rt.Tensor, dim: int, index: rt.Tensor, src: rt.Tensor, reduce: str, include_self: bool
 ) -> rt.Spec:
     axis = rules.axis_of(self, dim)
     rules.scatter_operands(self, axis, index, src)
     rules.one_of(reduce, "sum", "prod", "mean", "amax", "amin")
+    rt.require(
+        reduce not in ("amax", "amin") or rules.supported(self, "bool int float"),
+        'expected reduce not in ("amax", "amin") or supported(self, "bool int float")',
+    )
     return rt.spec(self.shape, self.dtype)
 
 
@@ -517,13 +541,17 @@ OPS.append(
 )
 
 
-# --- aten::index_reduce [3e0c756663]
+# --- aten::index_reduce [03ee7f5990]
 def infer_index_reduce(
     self: rt.Tensor, dim: int, index: rt.Tensor, source: rt.Tensor, reduce: str, include_self: bool
 ) -> rt.Spec:
     axis = rules.axis_of(self, dim)
     rules.slice_scatter_operands(self, axis, index, source)
     rules.one_of(reduce, "prod", "mean", "amax", "amin")
+    rt.require(
+        reduce == "prod" or rules.supported(self, "int float"),
+        'expected reduce == "prod" or supported(self, "int float")',
+    )
     return rt.spec(self.shape, rules.identical_dtype(self, source))
 
 

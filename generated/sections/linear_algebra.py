@@ -37,7 +37,7 @@ OPS.append(
 )
 
 
-# --- aten::linalg_cholesky_ex [506c41b2fd]
+# --- aten::linalg_cholesky_ex [94e7b2e11e]
 def infer_linalg_cholesky_ex(self: rt.Tensor, upper: bool, check_errors: bool) -> Any:
     return rt.specs((self.shape, rules.square_batch(self)), (rules.lapack_dtype(self), jnp.int32))
 
@@ -58,18 +58,25 @@ def pad_linalg_cholesky_ex(result: Any, self: rt.Tensor, upper: bool, check_erro
     return [self, upper, check_errors]
 
 
+def derive_linalg_cholesky_ex(
+    grad: Any, result: Any, self: rt.Tensor, upper: bool, check_errors: bool
+) -> dict[str, Any]:
+    return {"self": lambda: kernels.cholesky_gradient(grad[0], result[0], upper)}
+
+
 OPS.append(
     rt.Op(
         "aten::linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
         infer=infer_linalg_cholesky_ex,
         lower=lower_linalg_cholesky_ex,
         dynamic=pad_linalg_cholesky_ex,
+        derive=derive_linalg_cholesky_ex,
         variants=["out"],
     )
 )
 
 
-# --- aten::cholesky [0eee33283f]
+# --- aten::cholesky [84887584a4]
 def infer_cholesky(self: rt.Tensor, upper: bool) -> rt.Spec:
     return rt.spec(rules.solution_shape(self, self), rules.lapack_dtype(self))
 
@@ -85,12 +92,17 @@ def pad_cholesky(result: Any, self: rt.Tensor, upper: bool) -> Any:
     return [self, upper]
 
 
+def derive_cholesky(grad: Any, result: Any, self: rt.Tensor, upper: bool) -> dict[str, Any]:
+    return {"self": lambda: kernels.cholesky_gradient(grad, result, upper)}
+
+
 OPS.append(
     rt.Op(
         "aten::cholesky(Tensor self, bool upper=False) -> Tensor",
         infer=infer_cholesky,
         lower=lower_cholesky,
         dynamic=pad_cholesky,
+        derive=derive_cholesky,
         variants=["out"],
     )
 )
@@ -874,7 +886,7 @@ OPS.append(
 )
 
 
-# --- aten::linalg_lstsq [7939252643]
+# --- aten::linalg_lstsq [cbe1175182]
 def infer_linalg_lstsq(
     self: rt.Tensor, b: rt.Tensor, rcond: rt.Scalar | None, driver: str | None
 ) -> Any:
@@ -906,6 +918,14 @@ OPS.append(
         lower=lower_linalg_lstsq,
         dynamic=pad_linalg_lstsq,
         variants=["out"],
+        tolerance={
+            "float32": rt.Tolerance(
+                0.0001, 0.0001, "The solution magnifies rounding by the condition number."
+            ),
+            "complex64": rt.Tolerance(
+                0.0001, 0.0001, "The solution magnifies rounding by the condition number."
+            ),
+        },
     )
 )
 

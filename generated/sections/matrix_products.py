@@ -286,7 +286,7 @@ OPS.append(
 )
 
 
-# --- aten::_trilinear [b0df17457f]
+# --- aten::_trilinear [09b7719f46]
 def infer__trilinear(
     i1: rt.Tensor,
     i2: rt.Tensor,
@@ -297,6 +297,9 @@ def infer__trilinear(
     sumdim: tuple[int, ...],
     unroll_dim: int,
 ) -> rt.Spec:
+    rt.require(
+        rules.supported(i1, "int float complex"), 'expected supported(i1, "int float complex")'
+    )
     shapes = (
         rules.unsqueezed(i1, expand1),
         rules.unsqueezed(i2, expand2),

@@ -1125,7 +1125,7 @@ OPS.append(
 )
 
 
-# --- aten::max_unpool2d [9e3d5d339c]
+# --- aten::max_unpool2d [f5b46d5f26]
 def infer_max_unpool2d(
     self: rt.Tensor, indices: rt.Tensor, output_size: tuple[rt.Dim, ...]
 ) -> rt.Spec:
@@ -1151,17 +1151,25 @@ def pad_max_unpool2d(
     return [self, indices, output_size]
 
 
+def derive_max_unpool2d(
+    grad: Any, result: Any, self: rt.Tensor, indices: rt.Tensor, output_size: tuple[rt.Dim, ...]
+) -> dict[str, Any]:
+    rank = 2
+    return {"self": lambda: kernels.unpooled_gradient(grad, indices, rank)}
+
+
 OPS.append(
     rt.Op(
         "aten::max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
         infer=infer_max_unpool2d,
         lower=lower_max_unpool2d,
         dynamic=pad_max_unpool2d,
+        derive=derive_max_unpool2d,
     )
 )
 
 
-# --- aten::max_unpool3d [423231085c]
+# --- aten::max_unpool3d [e5e1e7278b]
 def infer_max_unpool3d(
     self: rt.Tensor,
     indices: rt.Tensor,
@@ -1205,12 +1213,26 @@ def pad_max_unpool3d(
     return [self, indices, output_size, stride, padding]
 
 
+def derive_max_unpool3d(
+    grad: Any,
+    result: Any,
+    self: rt.Tensor,
+    indices: rt.Tensor,
+    output_size: tuple[rt.Dim, ...],
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+) -> dict[str, Any]:
+    rank = 3
+    return {"self": lambda: kernels.unpooled_gradient(grad, indices, rank)}
+
+
 OPS.append(
     rt.Op(
         "aten::max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] padding) -> Tensor",
         infer=infer_max_unpool3d,
         lower=lower_max_unpool3d,
         dynamic=pad_max_unpool3d,
+        derive=derive_max_unpool3d,
     )
 )
 

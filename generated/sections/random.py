@@ -1358,9 +1358,11 @@ OPS.append(
 )
 
 
-# --- aten::normal.Tensor_Tensor [d72ecd80fb]
+# --- aten::normal.Tensor_Tensor [d8d365e22a]
 def infer_normal_tensor_tensor(mean: rt.Tensor, std: rt.Tensor, generator: Any) -> rt.Spec:
     rules.values_within(std, 0, math.inf, "expects std >= 0.0")
+    rt.require(rules.supported(mean, "float complex"), 'expected supported(mean, "float complex")')
+    rt.require(not rules.is_complex(std), "the standard deviation cannot be complex")
     return rt.spec(
         rules.broadcast(mean, std), rules.supported(rules.promoted(mean, std), "float complex")
     )
@@ -1757,7 +1759,7 @@ OPS.append(
 )
 
 
-# --- aten::_standard_gamma_grad [ccaf896c3d]
+# --- aten::_standard_gamma_grad [71695f2a8c]
 def infer__standard_gamma_grad(self: rt.Tensor, output: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(self, output), rules.float_only(self, output))
 
@@ -1779,6 +1781,14 @@ OPS.append(
         infer=infer__standard_gamma_grad,
         lower=lower__standard_gamma_grad,
         dynamic=pad__standard_gamma_grad,
+        tolerance={
+            "float32": rt.Tolerance(
+                0.001, 1e-05, "torch fits a rational function in place of the exact slope."
+            ),
+            "float64": rt.Tolerance(
+                0.001, 1e-05, "torch fits a rational function in place of the exact slope."
+            ),
+        },
     )
 )
 
@@ -1809,8 +1819,9 @@ OPS.append(
 )
 
 
-# --- aten::_dirichlet_grad [48b3123d42]
+# --- aten::_dirichlet_grad [9b5dc1a58f]
 def infer__dirichlet_grad(x: rt.Tensor, alpha: rt.Tensor, total: rt.Tensor) -> rt.Spec:
+    rt.require(rules.identical_dtype(x, alpha, total), "expected identical_dtype(*tensors)")
     return rt.spec(rules.broadcast(x, alpha, total), rules.float_only(x, alpha, total))
 
 
@@ -1889,7 +1900,7 @@ OPS.append(
 )
 
 
-# --- aten::rrelu_with_noise_functional [77cf75284d]
+# --- aten::rrelu_with_noise_functional [ce88c81836]
 def infer_rrelu_with_noise_functional(
     self: rt.Tensor,
     noise: rt.Tensor,
@@ -1900,8 +1911,7 @@ def infer_rrelu_with_noise_functional(
 ) -> Any:
     rt.require(lower <= upper, "lower bound should be less than or equal to the upper bound")
     return rt.specs(
-        (rules.same_shape(self, noise if training else None), noise.shape),
-        (rules.supported(self, "float"), noise.dtype),
+        (rules.same_shape(self, noise), noise.shape), (rules.supported(self, "float"), noise.dtype)
     )
 
 

@@ -119,8 +119,9 @@ OPS.append(
 )
 
 
-# --- aten::sym_stride.int [15269e3ef0]
+# --- aten::sym_stride.int [eb29975ec0]
 def compose_sym_stride_int(ops: rt.Namespace, self: rt.Tensor, dim: int) -> Any:
+    rt.require(self.ndim > 0, "a 0-d tensor has no strides")
     return rules.extent(self, range(rules.axis_of(self, dim) + 1, self.ndim))
 
 

@@ -207,10 +207,13 @@ OPS.append(
 )
 
 
-# --- aten::unique_dim_consecutive [413ef58dc6]
+# --- aten::unique_dim_consecutive [5045985c5d]
 def compose_unique_dim_consecutive(
     ops: rt.Namespace, self: rt.Tensor, dim: int, return_inverse: bool, return_counts: bool
 ) -> Any:
+    rt.require(
+        rules.supported(self, "bool int float"), 'expected supported(self, "bool int float")'
+    )
     rt.require(
         not any((rules.is_size(self.shape[axis], 0) for axis in rules.other_axes(self, dim))),
         "only dim may be empty",

@@ -530,9 +530,9 @@ OPS.append(
 )
 
 
-# --- aten::special_bessel_j0 [6498aec4ef]
+# --- aten::special_bessel_j0 [7dd81bf654]
 def infer_special_bessel_j0(self: rt.Tensor) -> rt.Spec:
-    return rt.spec(self.shape, rules.never_half(rules.floating(self)))
+    return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
 
 def lower_special_bessel_j0(result: rt.Spec, self: rt.Tensor) -> rt.Array:
@@ -555,16 +555,16 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float64": rt.Tolerance(
-                1e-07, 1e-06, "torch's own result is up to 9e-7 from the true value."
+                1e-07, 1e-05, "torch's own result is good to only six digits, as SciPy shows."
             ),
         },
     )
 )
 
 
-# --- aten::special_bessel_y0 [0828d286cb]
+# --- aten::special_bessel_y0 [da21b2e36b]
 def infer_special_bessel_y0(self: rt.Tensor) -> rt.Spec:
-    return rt.spec(self.shape, rules.never_half(rules.floating(self)))
+    return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
 
 def lower_special_bessel_y0(result: rt.Spec, self: rt.Tensor) -> rt.Array:
@@ -587,7 +587,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float64": rt.Tolerance(
-                1e-07, 1e-06, "torch's own result is up to 9e-7 from the true value."
+                1e-07, 1e-05, "torch's own result is good to only six digits, as SciPy shows."
             ),
         },
     )
@@ -675,9 +675,9 @@ OPS.append(
 )
 
 
-# --- aten::special_bessel_j1 [069606659f]
+# --- aten::special_bessel_j1 [ff5a31ddcc]
 def infer_special_bessel_j1(self: rt.Tensor) -> rt.Spec:
-    return rt.spec(self.shape, rules.never_half(rules.floating(self)))
+    return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
 
 def lower_special_bessel_j1(result: rt.Spec, self: rt.Tensor) -> rt.Array:
@@ -700,16 +700,16 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float64": rt.Tolerance(
-                1e-07, 1e-06, "torch's own result is up to 9e-7 from the true value."
+                1e-07, 1e-05, "torch's own result is good to only six digits, as SciPy shows."
             ),
         },
     )
 )
 
 
-# --- aten::special_bessel_y1 [71e4045864]
+# --- aten::special_bessel_y1 [19e68ddb36]
 def infer_special_bessel_y1(self: rt.Tensor) -> rt.Spec:
-    return rt.spec(self.shape, rules.never_half(rules.floating(self)))
+    return rt.spec(rules.broadcast(self), rules.never_half(rules.floating(self)))
 
 
 def lower_special_bessel_y1(result: rt.Spec, self: rt.Tensor) -> rt.Array:
@@ -732,7 +732,7 @@ OPS.append(
         variants=["out"],
         tolerance={
             "float64": rt.Tolerance(
-                1e-07, 1e-06, "torch's own result is up to 9e-7 from the true value."
+                1e-07, 1e-05, "torch's own result is good to only six digits, as SciPy shows."
             ),
         },
     )
@@ -820,7 +820,7 @@ OPS.append(
 )
 
 
-# --- aten::special_airy_ai [3bb8244ec8]
+# --- aten::special_airy_ai [a0b4352954]
 def infer_special_airy_ai(x: rt.Tensor) -> rt.Spec:
     return rt.spec(rules.broadcast(x), rules.never_half(rules.floating(x)))
 
@@ -843,6 +843,11 @@ OPS.append(
         dynamic=pad_special_airy_ai,
         is_pointwise=True,
         variants=["out"],
+        tolerance={
+            "float64": rt.Tolerance(
+                1e-07, 1e-05, "torch's own result is good to only six digits, as SciPy shows."
+            ),
+        },
     )
 )
 

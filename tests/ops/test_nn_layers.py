@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import jax
 import pytest
 import torch
 import torch.nn.functional as F
@@ -224,3 +225,12 @@ def test_soft_margin_loss_overflows_in_half_precision_as_eager_does():
     expected = F.soft_margin_loss(x, target, reduction="none")
     assert expected[0].isinf()
     torch.testing.assert_close(ops.soft_margin_loss(x, target, 0), expected)
+
+
+def test_ctc_loss_with_tensor_lengths_has_a_gradient_on_jax_arrays():
+    logits, rest = leaf(6, 2, 4), [torch.tensor(x) for x in ([[1, 2], [3, 3]], [6, 5], [2, 2])]
+    torch.ops.aten._ctc_loss(logits.log_softmax(2), *rest)[0].sum().backward()
+    with jax.enable_x64(True):
+        start, *rest = (jax.numpy.asarray(x.detach().numpy()) for x in (logits, *rest))
+        found = jax.grad(lambda x: ops._ctc_loss(jax.nn.log_softmax(x), *rest)[0].sum())(start)
+    torch.testing.assert_close(torch.tensor(found.tolist()), logits.grad)
