@@ -177,7 +177,6 @@ families:
     let:
       kind: promoted(*[1j if is_complex(each) else 1.0 for each in (start, end)])
     check:
-      - all(each.ndim == 0 for each in tensors): the ends must be 0-dimensional
       - is_complex(given_or(dtype, kind)) or not is_complex(kind): complex ends need a complex dtype
       - steps <= 1 or not is_bool(given_or(dtype, kind)): it is not implemented for bool
     shape: valid_shape([steps])
@@ -2485,12 +2484,18 @@ ops:
 
   - func: linspace.Tensor_Tensor(Tensor start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     family: linspace
+    check:
+      start.ndim == end.ndim == 0: a tensor end must be 0-dimensional
 
   - func: linspace.Tensor_Scalar(Tensor start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     family: linspace
+    check:
+      start.ndim == 0: a tensor end must be 0-dimensional
 
   - func: linspace.Scalar_Tensor(Scalar start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     family: linspace
+    check:
+      end.ndim == 0: a tensor end must be 0-dimensional
 
   # == Indexing ==
 

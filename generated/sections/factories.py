@@ -849,7 +849,7 @@ OPS.append(
 )
 
 
-# --- aten::linspace [652aca2310]
+# --- aten::linspace [dca6b25d13]
 def infer_linspace(
     start: rt.Scalar,
     end: rt.Scalar,
@@ -859,7 +859,6 @@ def infer_linspace(
     device: Any,
     pin_memory: bool | None,
 ) -> rt.Spec:
-    rt.require(all((each.ndim == 0 for each in ())), "the ends must be 0-dimensional")
     kind = rules.promoted(*[1j if rules.is_complex(each) else 1.0 for each in (start, end)])
     rt.require(
         rules.is_complex(rules.given_or(dtype, kind)) or not rules.is_complex(kind),
@@ -910,7 +909,7 @@ OPS.append(
 )
 
 
-# --- aten::linspace.Tensor_Tensor [233e3a0a0b]
+# --- aten::linspace.Tensor_Tensor [e1cce10318]
 def infer_linspace_tensor_tensor(
     start: rt.Tensor,
     end: rt.Tensor,
@@ -920,7 +919,6 @@ def infer_linspace_tensor_tensor(
     device: Any,
     pin_memory: bool | None,
 ) -> rt.Spec:
-    rt.require(all((each.ndim == 0 for each in (start, end))), "the ends must be 0-dimensional")
     kind = rules.promoted(*[1j if rules.is_complex(each) else 1.0 for each in (start, end)])
     rt.require(
         rules.is_complex(rules.given_or(dtype, kind)) or not rules.is_complex(kind),
@@ -930,6 +928,7 @@ def infer_linspace_tensor_tensor(
         steps <= 1 or not rules.is_bool(rules.given_or(dtype, kind)),
         "it is not implemented for bool",
     )
+    rt.require(start.ndim == end.ndim == 0, "a tensor end must be 0-dimensional")
     return rt.spec(rules.valid_shape([steps]), rules.given_or(dtype, kind))
 
 
@@ -972,7 +971,7 @@ OPS.append(
 )
 
 
-# --- aten::linspace.Tensor_Scalar [4c58f37742]
+# --- aten::linspace.Tensor_Scalar [95ead16b02]
 def infer_linspace_tensor_scalar(
     start: rt.Tensor,
     end: rt.Scalar,
@@ -982,7 +981,6 @@ def infer_linspace_tensor_scalar(
     device: Any,
     pin_memory: bool | None,
 ) -> rt.Spec:
-    rt.require(all((each.ndim == 0 for each in (start,))), "the ends must be 0-dimensional")
     kind = rules.promoted(*[1j if rules.is_complex(each) else 1.0 for each in (start, end)])
     rt.require(
         rules.is_complex(rules.given_or(dtype, kind)) or not rules.is_complex(kind),
@@ -992,6 +990,7 @@ def infer_linspace_tensor_scalar(
         steps <= 1 or not rules.is_bool(rules.given_or(dtype, kind)),
         "it is not implemented for bool",
     )
+    rt.require(start.ndim == 0, "a tensor end must be 0-dimensional")
     return rt.spec(rules.valid_shape([steps]), rules.given_or(dtype, kind))
 
 
@@ -1034,7 +1033,7 @@ OPS.append(
 )
 
 
-# --- aten::linspace.Scalar_Tensor [757428115c]
+# --- aten::linspace.Scalar_Tensor [6e11a9fd6d]
 def infer_linspace_scalar_tensor(
     start: rt.Scalar,
     end: rt.Tensor,
@@ -1044,7 +1043,6 @@ def infer_linspace_scalar_tensor(
     device: Any,
     pin_memory: bool | None,
 ) -> rt.Spec:
-    rt.require(all((each.ndim == 0 for each in (end,))), "the ends must be 0-dimensional")
     kind = rules.promoted(*[1j if rules.is_complex(each) else 1.0 for each in (start, end)])
     rt.require(
         rules.is_complex(rules.given_or(dtype, kind)) or not rules.is_complex(kind),
@@ -1054,6 +1052,7 @@ def infer_linspace_scalar_tensor(
         steps <= 1 or not rules.is_bool(rules.given_or(dtype, kind)),
         "it is not implemented for bool",
     )
+    rt.require(end.ndim == 0, "a tensor end must be 0-dimensional")
     return rt.spec(rules.valid_shape([steps]), rules.given_or(dtype, kind))
 
 
