@@ -1,34 +1,83 @@
 # The op_db entries that do not pass on the lazy device. docs/conformance.md has the method.
 # `python -m conformance --update` rewrites this list, and keeps reasons that were edited.
+baddbmm:
+- suites: [complex64]
+  outcome: wrong
+  reason: one sum that cancels is 3e-5 off
+  rounding: true
 chalf:
-- suites: [float32, bfloat16, int64, bool, complex64, gradients]
+- suites: [float32, float64, float16, bfloat16, int64, int32, uint8, bool, complex64, gradients]
   outcome: falls back
   reason: XLA has no complex32, so the conversion runs in eager
-linalg.lstsq.grad_oriented:
-- suites: [gradients]
+complex:
+- suites: [float16]
   outcome: falls back
-  reason: aten::linalg_lstsq runs in eager
+  reason: XLA has no complex32, so the op runs in eager
+linalg.householder_product:
+- suites: [gradients]
+  outcome: wrong
+  reason: torch's backward formula magnifies rounding, to 2e-4 of the value
+  rounding: true
+linalg.lstsq:
+- suites: [float32, float64, complex64, gradients]
+  outcome: falls back
+  reason: the residuals of a tall matrix have a rank that depends on data, so gelsd and gelss run in eager
+linalg.lstsq.grad_oriented:
+- suites: [float32, float64, complex64, gradients]
+  outcome: falls back
+  reason: the residuals of a tall matrix have a rank that depends on data, so gelsd and gelss run in eager
+linalg.pinv.hermitian:
+- suites: [complex64]
+  outcome: wrong
+  reason: the inverse magnifies rounding, to 5e-6 of the value
+  rounding: true
+linalg.tensorsolve:
+- suites: [gradients]
+  outcome: wrong
+  reason: an ill-conditioned system leaves a small element 1e-4 off
+  rounding: true
 matrix_exp:
-- suites: [bfloat16]
+- suites: [float16, bfloat16]
   outcome: wrong
   reason: eager gives NaN for a finite matrix, and the device gives finite values
+nn.functional.conv_transpose3d:
+- suites: [complex64]
+  outcome: wrong
+  reason: long sums that cancel are 2e-4 off
+  rounding: true
 nn.functional.linear_cross_entropy.chunked:
-- suites: [bfloat16, gradients]
+- suites: [float32, float64, gradients]
   outcome: falls back
   reason: torch_nn::_linear_cross_entropy_batch_chunked runs in eager
+- suites: [float16, bfloat16]
+  outcome: wrong
+  reason: torch picks a less accurate accumulation on any device but the CPU; the op itself runs in eager
 nn.functional.linear_cross_entropy.chunked_none:
-- suites: [bfloat16, gradients]
+- suites: [float32, float64, gradients]
   outcome: falls back
   reason: torch_nn::_linear_cross_entropy_batch_chunked_no_reduction runs in eager
+- suites: [float16, bfloat16]
+  outcome: wrong
+  reason: torch picks a less accurate accumulation on any device but the CPU; the op itself runs in eager
+nn.functional.multi_head_attention_forward:
+- suites: [float32]
+  outcome: wrong
+  reason: the softmax magnifies the last bit of large scores, to 5e-5
+  rounding: true
+pow:
+- suites: [gradients]
+  outcome: wrong
+  reason: a sum of terms that cancel is 2e-6 of the value off
+  rounding: true
 sparse.mm.reduce:
-- suites: [float32, bfloat16, gradients]
+- suites: [float32, float64, float16, bfloat16, gradients]
   outcome: raises
   reason: 'NotImplementedError: the lazy device holds only dense tensors'
 sparse.sampled_addmm:
-- suites: [float32, complex64, gradients]
+- suites: [float32, float64, complex64, gradients]
   outcome: raises
   reason: 'NotImplementedError: the lazy device holds only dense tensors'
 to_sparse:
-- suites: [float32, bfloat16, int64, bool, complex64, gradients]
+- suites: [float32, float64, float16, bfloat16, int64, int32, uint8, bool, complex64, gradients]
   outcome: raises
   reason: 'NotImplementedError: the lazy device holds only dense, unquantized tensors'
