@@ -182,7 +182,6 @@ families:
     shape: valid_shape([steps])
     dtype: given_or(dtype, kind)
     promote: cast(start, end, to=result.dtype)
-    dynamic: free()
     lower: spaced_between(start, end, steps)
     variants: [out]
 
@@ -2481,6 +2480,7 @@ ops:
 
   - func: linspace(Scalar start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     family: linspace
+    dynamic: free()
 
   - func: linspace.Tensor_Tensor(Tensor start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
     family: linspace

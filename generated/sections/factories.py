@@ -909,7 +909,7 @@ OPS.append(
 )
 
 
-# --- aten::linspace.Tensor_Tensor [e1cce10318]
+# --- aten::linspace.Tensor_Tensor [cec41550ca]
 def infer_linspace_tensor_tensor(
     start: rt.Tensor,
     end: rt.Tensor,
@@ -946,32 +946,17 @@ def lower_linspace_tensor_tensor(
     return rt.conform(kernels.spaced_between(start, end, steps), result)
 
 
-def pad_linspace_tensor_tensor(
-    result: Any,
-    start: rt.Tensor,
-    end: rt.Tensor,
-    steps: int,
-    dtype: rt.DType | None,
-    layout: Any,
-    device: Any,
-    pin_memory: bool | None,
-) -> Any:
-    rt.exact(start, end)
-    return [start, end, steps, dtype, layout, device, pin_memory]
-
-
 OPS.append(
     rt.Op(
         "aten::linspace.Tensor_Tensor(Tensor start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
         infer=infer_linspace_tensor_tensor,
         lower=lower_linspace_tensor_tensor,
-        dynamic=pad_linspace_tensor_tensor,
         variants=["out"],
     )
 )
 
 
-# --- aten::linspace.Tensor_Scalar [95ead16b02]
+# --- aten::linspace.Tensor_Scalar [330ab6f02a]
 def infer_linspace_tensor_scalar(
     start: rt.Tensor,
     end: rt.Scalar,
@@ -1008,32 +993,17 @@ def lower_linspace_tensor_scalar(
     return rt.conform(kernels.spaced_between(start, end, steps), result)
 
 
-def pad_linspace_tensor_scalar(
-    result: Any,
-    start: rt.Tensor,
-    end: rt.Scalar,
-    steps: int,
-    dtype: rt.DType | None,
-    layout: Any,
-    device: Any,
-    pin_memory: bool | None,
-) -> Any:
-    rt.exact(start)
-    return [start, end, steps, dtype, layout, device, pin_memory]
-
-
 OPS.append(
     rt.Op(
         "aten::linspace.Tensor_Scalar(Tensor start, Scalar end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
         infer=infer_linspace_tensor_scalar,
         lower=lower_linspace_tensor_scalar,
-        dynamic=pad_linspace_tensor_scalar,
         variants=["out"],
     )
 )
 
 
-# --- aten::linspace.Scalar_Tensor [6e11a9fd6d]
+# --- aten::linspace.Scalar_Tensor [3d44e284d6]
 def infer_linspace_scalar_tensor(
     start: rt.Scalar,
     end: rt.Tensor,
@@ -1070,26 +1040,11 @@ def lower_linspace_scalar_tensor(
     return rt.conform(kernels.spaced_between(start, end, steps), result)
 
 
-def pad_linspace_scalar_tensor(
-    result: Any,
-    start: rt.Scalar,
-    end: rt.Tensor,
-    steps: int,
-    dtype: rt.DType | None,
-    layout: Any,
-    device: Any,
-    pin_memory: bool | None,
-) -> Any:
-    rt.exact(end)
-    return [start, end, steps, dtype, layout, device, pin_memory]
-
-
 OPS.append(
     rt.Op(
         "aten::linspace.Scalar_Tensor(Scalar start, Tensor end, int steps, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
         infer=infer_linspace_scalar_tensor,
         lower=lower_linspace_scalar_tensor,
-        dynamic=pad_linspace_scalar_tensor,
         variants=["out"],
     )
 )
