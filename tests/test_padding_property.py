@@ -13,7 +13,6 @@ from codegen.verification.calls import varied, widened
 from codegen.verification.checks import Verification
 from codegen.verification.comparison import difference
 from codegen.verification.outcomes import Settings
-from codegen.verification.quirks import quirks_of
 from codegen.verification.runs import Run, execute
 from codegen.verification.samples import Sampler
 from generated.sections import OPS
@@ -49,12 +48,14 @@ def calls_for(op, recorder):
             yield call, call.eager()
         except Exception:
             continue
+    # On a guessed call, these kernels write past their tensors.
+    if op.name.startswith("aten::mkldnn_rnn"):
+        return
     for dtype in ("float32", "int64", "complex64"):
         for sample in Sampler(op, reach.around(op.name, recorder.index)).choose(
             dtype, 8, with_error_inputs=False
         ):
-            is_left_out = any(not quirk.gradient_of for quirk in quirks_of(sample.call))
-            if isinstance(sample.expected, list) and not is_left_out:
+            if isinstance(sample.expected, list):
                 yield sample.call, sample.expected
 
 
