@@ -19,6 +19,7 @@ from aten_xla.rules.windows import Window
 
 # More taps than this take too long to compile as separate terms.
 _UNROLLED_TAPS = 81
+_UNROLLED_GROUPS = 8
 _PHASES = 16
 _SMALL_KERNEL = 9
 # With fewer, a product for each tap is too thin to be fast.
@@ -79,10 +80,39 @@ def _native(x: Array, weight: Array, window: Window) -> Array:
     return fit(output, (x.shape[0], *window.steps, len(weight)))
 
 
+def _by_planes(x: Array, weight: Array, window: Window) -> Array:
+    """A 3-D convolution as a 2-D one for each plane of the kernel: XLA is fast only at those."""
+    batch, depth, step = x.shape[0], window.steps[0], window.stride[0]
+    x = _padded(x, [(window.padding[0],) * 2, (0, 0), (0, 0)])
+    flat = replace(
+        window,
+        shape=window.steps[1:],
+        **{name: getattr(window, name)[1:] for name in ("kernel", "stride", "padding", "dilation")},
+    )
+
+    def plane(tap: int) -> Array:
+        start = tap * window.dilation[0]
+        images = lax.slice_in_dim(x, start, start + (depth - 1) * step + 1, step, 1)
+        return _plain(images.reshape(batch * depth, *x.shape[2:]), weight[:, :, tap], flat)
+
+    total = reduce(jnp.add, map(plane, range(window.kernel[0])))
+    return total.reshape(batch, depth, *total.shape[1:])
+
+
+def _by_groups(x: Array, weight: Array, window: Window) -> Array:
+    single = replace(window, groups=1, filters=window.filters // window.groups)
+    parts = zip(jnp.split(x, window.groups, -1), jnp.split(weight, window.groups))
+    return jnp.concatenate([_plain(*each, single) for each in parts], -1)
+
+
 def _plain(x: Array, weight: Array, window: Window) -> Array:
     taps, points = math.prod(window.kernel), x.shape[0] * math.prod(window.steps)
     if taps > _UNROLLED_TAPS:
         return _native(x, weight, window)
+    if window.rank == 3 and taps > 1 and (window.groups == 1 or weight.shape[1] > 1):
+        return _by_planes(x, weight, window)
+    if 1 < window.groups <= _UNROLLED_GROUPS and weight.shape[1] > 1:
+        return _by_groups(x, weight, window)
     if window.groups > 1:
         return (_depthwise if weight.shape[1] == 1 else _native)(x, weight, window)
     # The native form rearranges the weight, and columns rearrange the input.
