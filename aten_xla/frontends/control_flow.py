@@ -70,6 +70,7 @@ class _Body:
             key=None if outer.key is None else key,
             checks=None if outer.checks is None else [],
             differentiable=outer.differentiable,
+            keeps_barriers=outer.keeps_barriers,
             prefix=self.prefix,
         )
         with trace.tracing(context):

@@ -25,3 +25,11 @@ def test_expressions(repeats):
 
     x = torch.tensor(VALUES).repeat(repeats)
     torch.testing.assert_close(compiled(every)(x), every(x), equal_nan=True)
+
+
+def test_inside_a_branch():
+    def rounded(x):
+        return torch.cond(x.sum() > 0, lambda x: (x + 1e8) - 1e8, lambda x: -x, (x,))
+
+    x = torch.tensor([1.5, 200.0])
+    assert torch.equal(compiled(rounded)(x), (x + 1e8) - 1e8)
