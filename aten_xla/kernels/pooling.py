@@ -140,9 +140,7 @@ def unpooled(x: Array, indices: Array, image: Sequence[Dim]) -> Array:
 
 def unpooled_gradient(grad: Array, indices: Array, rank: int) -> Array:
     """Overlapping windows can share a maximum, and torch gives each of them its gradient."""
-    planes, places = (
-        x.reshape(*x.shape[:-rank], math.prod(x.shape[-rank:])) for x in (grad, indices)
-    )
+    planes, places = _planes(grad, rank), _planes(indices, rank)
     return jnp.take_along_axis(planes, places, -1, mode="clip").reshape(indices.shape)
 
 
