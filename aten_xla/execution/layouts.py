@@ -6,6 +6,7 @@ result's transpose past the operations that do not mind it, until the next one c
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -137,14 +138,34 @@ def _apply(equation: Any, args: list[Any]) -> list[Any]:
     return list(map(_Image, _bind(equation, list(map(_channels_last, args)), **changes)))
 
 
+def _forks(jaxpr: Any) -> set[Any]:
+    """The images that a convolution reads, and something else too.
+
+    They are in memory anyway. XLA would give the other reader a copy of the formula instead, so
+    that each residual sum reads, and keeps alive, every term before it.
+    """
+    reads = [
+        (variable, _is_transpose(equation, _to_last))
+        for equation in jaxpr.eqns
+        for variable in equation.invars
+        if not isinstance(variable, core.Literal)
+    ]
+    readers = Counter(variable for variable, _ in reads)
+    return {variable for variable, convolves in reads if convolves and readers[variable] > 1}
+
+
 def _evaluate(jaxpr: Any, constants: Sequence[Any], args: Sequence[Any]) -> list[Any]:
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *args], strict=True))
 
     def read(variable: Any) -> Any:
         return variable.val if isinstance(variable, core.Literal) else values[variable]
 
+    forks = _forks(jaxpr)
     for equation in jaxpr.eqns:
-        values.update(zip(equation.outvars, _apply(equation, list(map(read, equation.invars)))))
+        results = _apply(equation, list(map(read, equation.invars)))
+        for variable, value in zip(equation.outvars, results):
+            is_stored = variable in forks and isinstance(value, _Image)
+            values[variable] = _Image(lax.optimization_barrier(value.data)) if is_stored else value
     return list(map(read, jaxpr.outvars))
 
 

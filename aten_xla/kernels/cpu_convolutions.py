@@ -8,12 +8,14 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 
 from aten_xla._core.sizes import identical, provably
 from aten_xla._core.tensors import Array, fit
+from aten_xla.kernels.arithmetic import computed_once
 from aten_xla.kernels.convolutions import convolution_gradients, convolved, with_channels_swapped
 from aten_xla.rules.windows import Window
 
@@ -21,7 +23,6 @@ from aten_xla.rules.windows import Window
 _UNROLLED_TAPS = 81
 _UNROLLED_GROUPS = 8
 _PHASES = 16
-_SMALL_KERNEL = 9
 # With fewer, a product for each tap is too thin to be fast.
 _FEW_CHANNELS = 16
 
@@ -34,6 +35,7 @@ def _padded(x: Array, edges: Sequence[tuple[int, int]]) -> Array:
 def _taps(x: Array, window: Window) -> list[Array]:
     """What each element of the kernel meets, row by row."""
     x = _padded(x, [(pad, pad) for pad in window.padding])
+    x = computed_once(x) if math.prod(window.kernel) > 1 else x
     spans = [(steps - 1) * stride + 1 for steps, stride in zip(window.steps, window.stride)]
     corners = itertools.product(*map(range, [0] * window.rank, window.reach, window.dilation))
     return [
@@ -55,7 +57,7 @@ def _times_filters(x: Array, filters: Array) -> Array:
 
 def _depthwise(x: Array, weight: Array, window: Window) -> Array:
     x = jnp.repeat(x, window.filters // window.groups, -1) if window.filters > window.groups else x
-    factors = weight.reshape(window.filters, -1).T
+    factors = computed_once(weight.reshape(window.filters, -1).T)
     return reduce(jnp.add, [tap * factors[index] for index, tap in enumerate(_taps(x, window))])
 
 
@@ -78,6 +80,18 @@ def _native(x: Array, weight: Array, window: Window) -> Array:
     )
     # The gradient of a transposed convolution can have room for more steps than its input took.
     return fit(output, (x.shape[0], *window.steps, len(weight)))
+
+
+def _by_rows(x: Array, weight: Array, window: Window) -> Array:
+    """With the channels laid along each row, so that XLA's inner loop is a kernel's row long."""
+    channels = x.shape[-1]
+    stretched: dict[str, Any] = {
+        name: (*getattr(window, name)[:-1], getattr(window, name)[-1] * channels)
+        for name in ("kernel", "stride", "padding")
+    }
+    rows = x.reshape(*x.shape[:-2], x.shape[-2] * channels, 1)
+    weight = jnp.moveaxis(weight, 1, -1).reshape(len(weight), 1, *stretched["kernel"])
+    return _native(rows, weight, replace(window, **stretched))
 
 
 def _by_planes(x: Array, weight: Array, window: Window) -> Array:
@@ -119,13 +133,8 @@ def _plain(x: Array, weight: Array, window: Window) -> Array:
     by_columns = taps == 1 or provably(operator.lt, points, window.filters)
     if by_columns:
         return _by_columns(x, weight, window)
-    channels = weight.shape[1]
-    if taps <= _SMALL_KERNEL and channels > 1 and channels % 2:
-        # With an odd count, XLA's library can choose a kernel that is four times slower.
-        channels += -channels % 4
-        x = fit(x, (*x.shape[:-1], channels))
-        weight = fit(weight, (len(weight), channels, *window.kernel))
-    return _native(x, weight, window)
+    is_thin = 1 < weight.shape[1] < _FEW_CHANNELS and window.dilation[-1] == 1
+    return (_by_rows if is_thin else _native)(x, weight, window)
 
 
 def _full(x: Array, weight: Array, window: Window) -> Array:
