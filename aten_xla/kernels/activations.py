@@ -5,13 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from numpy.polynomial import Chebyshev, Polynomial
 
 from aten_xla._core.tensors import Array
 
 _GELU_SCALE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
+# (log1p(x) - x) / x**2 on [0, 1], to float32's precision. The usual series needs a division, after
+# which XLA stores the whole array and starts another loop.
+_LOG_REMAINDER: list[Any] = (
+    Chebyshev.interpolate(lambda x: (np.log1p(x) - x) / x**2, deg=8, domain=[0, 1])
+    .convert(kind=Polynomial)
+    .coef.tolist()
+)
 
 
 def below_zero(tensor: Array) -> Array:
@@ -27,9 +37,7 @@ def log_one_plus_fraction(fraction: Array) -> Array:
     """log1p on [0, 1]. XLA's covers the whole line with two formulas, at three times the cost."""
     if fraction.dtype != jnp.float32:
         return jnp.log1p(fraction)
-    # The series of 2 atanh(ratio). With ratio at most 1/3, seven terms reach float32's precision.
-    ratio = fraction / (2 + fraction)
-    return ratio * _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(7)])
+    return fraction + fraction * fraction * _polynomial(fraction, _LOG_REMAINDER)
 
 
 def log_one_plus_exp(tensor: Array) -> Array:
