@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as functorch_config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
@@ -34,25 +35,37 @@ def backend(
     defaults().changed(**settings)
     if shared := sorted({"cache_size", "cache_dir"} & settings.keys()):
         raise ValueError(f"the process has one cache: use aten_xla.configure({shared[0]}=...)")
+    # The backward graph gives the weights that it reads the names that the forward graph did.
+    weights: set[str] = set()
+
+    def compile_forward(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+        weights.update(_weight_names(module))
+        return _compile(module, examples, settings, weights)
+
     return aot_autograd(
-        fw_compiler=partial(_compile, settings=settings, forward=True),
-        bw_compiler=partial(_compile, settings=settings, forward=False),
-        partition_fn=min_cut_rematerialization_partition,
+        fw_compiler=compile_forward,
+        bw_compiler=partial(_compile, settings=settings, weights=weights),
+        partition_fn=_partition,
         decompositions=decompositions.table(),
     )(module, example_inputs)
 
 
+def _partition(*args: Any, **kwargs: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
+    # A view is free inside XLA. Saving one would make a new tensor on every call.
+    with functorch_config.patch(recompute_views=True):
+        return min_cut_rematerialization_partition(*args, **kwargs)
+
+
 def _compile(
-    module: fx.GraphModule, _examples: Sequence[Any], settings: Mapping[str, Any], forward: bool
+    module: fx.GraphModule, _examples: Sequence[Any], settings: Mapping[str, Any], weights: set[str]
 ) -> Callable[..., Any]:
     returned = list(module.graph.output_node().args[0])
     epilogue, computed = _split_off_views(module, returned)
     translation = Translation(module, computed)
     graph, constants = translation.graph, translation.constants
     first_constant = len(graph.inputs) - len(constants)
-    graph.resident = frozenset(
-        [*_weights(module, forward), *range(first_constant, len(graph.inputs))]
-    )
+    held = [number for number, name in enumerate(_input_names(module)) if name in weights]
+    graph.resident = frozenset([*held, *range(first_constant, len(graph.inputs))])
     device = _device(module)
     program = Program(graph, device, settings)
     elsewhere = [
@@ -74,12 +87,17 @@ def _compile(
     return run
 
 
-def _weights(module: fx.GraphModule, forward: bool) -> list[int]:
+def _input_names(module: fx.GraphModule) -> list[str]:
+    return [node.name for node in module.graph.nodes if node.op == "placeholder"]
+
+
+def _weight_names(forward: fx.GraphModule) -> list[str]:
     """The inputs that are parameters or buffers."""
     context = TracingContext.try_get()
-    if not forward or context is None or context.fw_metadata is None:
+    if context is None or context.fw_metadata is None:
         return []
-    return list(context.fw_metadata.static_input_indices)
+    static = set(context.fw_metadata.static_input_indices)
+    return [name for number, name in enumerate(_input_names(forward)) if number in static]
 
 
 def _device(module: fx.GraphModule) -> torch.device:
