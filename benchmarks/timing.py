@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+_PARALLEL_WORK = torch.empty(2**16, dtype=torch.uint8)
+
 
 def seconds(call: Callable[[], object]) -> float:
     began = time.perf_counter()
@@ -26,6 +28,8 @@ def interleaved(calls: Mapping[str, Callable[[], object]], budget: float = 4.0) 
         rounds += 1
         # Each order in turn, since a call inherits the caches and threads of the one before.
         for name in names if rounds % 2 else [names[0], *names[:0:-1]]:
+            # aten_xla stops torch's threads, and the next in turn should not pay to restart them.
+            _PARALLEL_WORK.zero_()
             times[name].append(seconds(calls[name]))
     return {name: statistics.median(each) for name, each in times.items()}
 

@@ -19,7 +19,7 @@ from aten_xla._core.dtypes import as_dtype, is_supported
 from aten_xla._core.sizes import Size, evaluate
 from aten_xla._core.symbols import Symbol, symbols_of
 from aten_xla._core.tensors import Spec, bounds
-from aten_xla.execution import compiler, fallback, metrics, options, tracer, transfers
+from aten_xla.execution import compiler, fallback, metrics, options, threads, tracer, transfers
 from aten_xla.execution.buckets import Exact, Policy, Range, Treatment
 from aten_xla.execution.cache import Cache
 from aten_xla.execution.graph import Graph, Variable
@@ -242,6 +242,8 @@ class _Executable:
             for number, spec in plan.tensors_in.items()
         ]
         self._receive = transfers.receiver(self.program.device)
+        # How long the latest run took.
+        self._seconds = 0.0
         self._plain = list(plan.tensors_out)
         self._reshaped = [
             (number, spec, graph.orders.get(number))
@@ -309,9 +311,13 @@ class _Executable:
             if self.program.on_gpu:
                 # Weights are shared once, so XLA knows nothing of torch's later writes to them.
                 torch.cuda.current_stream(self.program.device).synchronize()
+            else:
+                threads.make_room(self._seconds)
+            began = time.perf_counter()
             results = self.compiled(integers, floats, *arrays)
             # The caller may overwrite an input as soon as this returns.
             results[-1].block_until_ready()
+            self._seconds = time.perf_counter() - began
             if plan.checks and (failed := int(np.asarray(results[-1]))) >= 0:
                 raise self._error(plan.checks[failed])
             for number, array in zip(self._plain, results):
