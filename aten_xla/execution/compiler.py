@@ -26,6 +26,14 @@ _BARRIER_PASS = "cse_barrier_expander"
 # It shares out loops of a few microseconds, which is less than a second thread takes to wake.
 _THREADING_PASS = "cpu-parallel-task-assigner"
 _WORTH_THREADS = 2**16
+# Convolutions are left out. XLA's library runs one of up to 64 filters on a single thread, and is
+# ahead of the other implementation, Eigen's, only where the filters are smaller than this.
+_LIBRARY_WITHOUT_CONVOLUTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+    )
+}
+_LARGE_FILTER = 128
 # With so few elements, in all or for each operation, dispatch costs more than unoptimised loops
 # do, and the program compiles 3x sooner.
 _TINY_ELEMENTS = 2**13
@@ -64,12 +72,20 @@ def _array_sizes(jaxpr: Any) -> list[int]:
     ]
 
 
+def _has_large_filters(equation: Any) -> bool:
+    if equation.primitive.name != "conv_general_dilated":
+        return False
+    shape, numbers = equation.invars[1].aval.shape, equation.params["dimension_numbers"]
+    return math.prod(shape[axis] for axis in numbers.rhs_spec[1:]) >= _LARGE_FILTER
+
+
 def _cpu_options(jaxpr: Any) -> dict[str, Any]:
     sizes = _array_sizes(jaxpr)
     if sum(sizes) < max(_TINY_ELEMENTS, _TINY_OPERATION * len(jaxpr.eqns)):
         return _QUICK_ON_CPU
     skipped = [_BARRIER_PASS] + [_THREADING_PASS] * (max(sizes) < _WORTH_THREADS)
-    return _FAST_ON_CPU | {"xla_disable_hlo_passes": ",".join(skipped)}
+    library = _LIBRARY_WITHOUT_CONVOLUTIONS if any(map(_has_large_filters, jaxpr.eqns)) else {}
+    return _FAST_ON_CPU | library | {"xla_disable_hlo_passes": ",".join(skipped)}
 
 
 def _keep_executables_in(folder: str) -> None:
@@ -101,7 +117,9 @@ def _compile(lowered: Any, options: dict[str, Any]) -> Any:
             return lowered.compile({k: v for k, v in options.items() if k not in _unknown})
         except jax.errors.JaxRuntimeError as error:
             # XLA's options come and go between releases, and it has no list to ask.
-            missing = re.search(r"No such compile option: '(\w+)'", str(error))
+            missing = re.search(
+                r"(?:No such compile option: '|While setting option )(\w+)", str(error)
+            )
             if missing is None or missing[1] in _unknown:
                 raise
             _unknown.add(missing[1])

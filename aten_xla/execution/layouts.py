@@ -126,6 +126,8 @@ def _apply(equation: Any, args: list[Any]) -> list[Any]:
         axes = tuple(sorted(map(order.index, params["axes"])))
         (result,) = _bind(equation, [image.data], axes=axes)
         return [lax.transpose(result, np.argsort(kept).tolist())]
+    if name == "optimization_barrier" and len(args) == 1:
+        return [_Image(lax.optimization_barrier(image.data))]
     if name == "concatenate":
         changes: dict[str, Any] = {"dimension": order.index(params["dimension"])}
     elif name in _PER_AXIS:
@@ -145,7 +147,7 @@ def _forks(jaxpr: Any) -> set[Any]:
     that each residual sum reads, and keeps alive, every term before it.
     """
     reads = [
-        (variable, _is_transpose(equation, _to_last))
+        (variable, equation.primitive is lax.pad_p or _is_transpose(equation, _to_last))
         for equation in jaxpr.eqns
         for variable in equation.invars
         if not isinstance(variable, core.Literal)

@@ -13,40 +13,34 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from aten_xla._core.sizes import identical, provably
+from aten_xla._core.sizes import Dim, identical, provably
 from aten_xla._core.tensors import Array, fit
 from aten_xla.kernels.arithmetic import computed_once
 from aten_xla.kernels.convolutions import convolution_gradients, convolved, with_channels_swapped
+from aten_xla.kernels.patches import window_taps
 from aten_xla.rules.windows import Window
 
 # More taps than this take too long to compile as separate terms.
 _UNROLLED_TAPS = 81
 _UNROLLED_GROUPS = 8
 _PHASES = 16
-# With fewer, a product for each tap is too thin to be fast.
+_LONG_ROW = 32
 _FEW_CHANNELS = 16
+_WIDE_PRODUCT = 192
+# Columns beyond this many elements are made a few images at a time, to stay in the cache.
+_COLUMNS = 2**22
 
 
-def _padded(x: Array, edges: Sequence[tuple[int, int]]) -> Array:
-    config = [(0, 0, 0), *((low, high, 0) for low, high in edges), (0, 0, 0)]
+def _padded(x: Array, edges: Sequence[tuple[int, int]], first: int = 1) -> Array:
+    """The image's axes start at ``first``."""
+    config = [(0, 0, 0)] * x.ndim
+    config[first : first + len(edges)] = [(low, high, 0) for low, high in edges]
     return lax.pad(x, jnp.zeros((), x.dtype), config)
 
 
-def _taps(x: Array, window: Window) -> list[Array]:
-    """What each element of the kernel meets, row by row."""
-    x = _padded(x, [(pad, pad) for pad in window.padding])
-    x = computed_once(x) if math.prod(window.kernel) > 1 else x
-    spans = [(steps - 1) * stride + 1 for steps, stride in zip(window.steps, window.stride)]
-    corners = itertools.product(*map(range, [0] * window.rank, window.reach, window.dilation))
-    return [
-        lax.slice(
-            x,
-            (0, *corner, 0),
-            (x.shape[0], *(at + span for at, span in zip(corner, spans)), x.shape[-1]),
-            (1, *window.stride, 1),
-        )
-        for corner in corners
-    ]
+def _taps(x: Array, window: Window, first: int = 1) -> list[Array]:
+    x = _padded(x, [(pad, pad) for pad in window.padding], first)
+    return window_taps(computed_once(x) if math.prod(window.kernel) > 1 else x, window, first)
 
 
 def _times_filters(x: Array, filters: Array) -> Array:
@@ -55,10 +49,24 @@ def _times_filters(x: Array, filters: Array) -> Array:
     return product.reshape(*x.shape[:-1], filters.shape[0])
 
 
-def _depthwise(x: Array, weight: Array, window: Window) -> Array:
-    x = jnp.repeat(x, window.filters // window.groups, -1) if window.filters > window.groups else x
+def _depthwise(x: Array, weight: Array, window: Window, channels_first: bool = False) -> Array:
+    if window.filters > window.groups:
+        x = jnp.repeat(x, window.filters // window.groups, 1 if channels_first else -1)
     factors = computed_once(weight.reshape(window.filters, -1).T)
-    return reduce(jnp.add, [tap * factors[index] for index, tap in enumerate(_taps(x, window))])
+    factors = factors.reshape(*factors.shape, *[1] * (window.rank * channels_first))
+    taps = _taps(x, window, 1 + channels_first)
+    return reduce(jnp.add, [tap * factors[index] for index, tap in enumerate(taps)])
+
+
+def _suits_channels_first(weight: Array, window: Window) -> bool:
+    """Depthwise, with rows long enough to fill vector registers."""
+    return (
+        window.groups == window.filters > 1
+        and weight.shape[1] == 1
+        and math.prod(window.kernel) <= _UNROLLED_TAPS
+        and window.stride[-1] == 1
+        and provably(operator.ge, window.steps[-1], _LONG_ROW)
+    )
 
 
 def _by_columns(x: Array, weight: Array, window: Window) -> Array:
@@ -187,11 +195,25 @@ def _transposed(input: Array, weight: Array, window: Window) -> Array:
     )
 
 
+def _mirrored(input: Array, window: Window) -> Window | None:
+    """The plain convolution that a transposed one of stride 1 is, once its kernel is flipped."""
+    padding = tuple(reach - 1 - pad for reach, pad in zip(window.reach, window.padding))
+    axes = zip(input.shape[2:], padding, window.padding, window.steps)
+    fits = all(new >= 0 and identical(size + new - old, steps) for size, new, old, steps in axes)
+    is_plain = fits and max(window.stride) == 1
+    return replace(window, padding=padding, transposed=False) if is_plain else None
+
+
 def convolved_on_cpu(input: Array, weight: Array, bias: Array | None, window: Window) -> Array:
     if identical(input.size, 0):
         return convolved(input, weight, bias, window)
+    if window.transposed and (mirror := _mirrored(input, window)):
+        weight = jnp.flip(with_channels_swapped(weight, window.groups), range(2, weight.ndim))
+        window = mirror
     if window.transposed:
         output = _transposed(input, weight, window)
+    elif _suits_channels_first(weight, window):
+        output = _depthwise(input, weight, window, channels_first=True)
     else:
         output = jnp.moveaxis(_plain(jnp.moveaxis(input, 1, -1), weight, window), -1, 1)
     return output if bias is None else output + bias.reshape(-1, *[1] * window.rank)
@@ -199,45 +221,71 @@ def convolved_on_cpu(input: Array, weight: Array, bias: Array | None, window: Wi
 
 def _weight_gradient(grad: Array, input: Array, weight: Array, window: Window) -> Array:
     """For a convolution that is not transposed."""
+    taps, batch = math.prod(window.kernel), input.shape[0]
+    if taps <= _UNROLLED_TAPS and 1 < window.groups == window.filters == input.shape[1]:
+        return _depthwise_weight_gradient(grad, input, window).T.reshape(weight.shape)
+    per_image = math.prod(window.steps) * taps * input.shape[1]
+    if taps == 1 or not isinstance(batch * per_image, int) or batch * per_image <= _COLUMNS:
+        return _weight_gradient_by_columns(grad, input, weight, window)
+    most = max(_COLUMNS // per_image, 1)
+    size = next(each for each in range(most, 0, -1) if batch % each == 0)
+
+    def add_images(total: Array, pair: list[Array]) -> tuple[Array, None]:
+        return total + _weight_gradient_by_columns(pair[0], pair[1], weight, window), None
+
+    pairs = [each.reshape(-1, size, *each.shape[1:]) for each in (grad, input)]
+    return lax.scan(add_images, jnp.zeros_like(weight), pairs)[0]
+
+
+def _weight_gradient_by_columns(grad: Array, input: Array, weight: Array, window: Window) -> Array:
     grad, x = jnp.moveaxis(grad, 1, -1), jnp.moveaxis(input, 1, -1)
-    points, groups = math.prod(grad.shape[:-1]), window.groups
-    if math.prod(window.kernel) > _UNROLLED_TAPS or (groups == 1 and x.shape[-1] < _FEW_CHANNELS):
-        columns = _gathered_columns(x, window).reshape(points, -1, groups, weight.shape[1])
-        found = jnp.einsum("pgo,ptgc->goct", grad.reshape(points, groups, -1), columns)
-        return found.reshape(weight.shape)
-    if groups == window.filters == x.shape[-1]:
-        return _depthwise_weight_gradient(grad, x, window).T.reshape(weight.shape)
-    rows = grad.reshape(points, groups, -1)
-    taps = (tap.reshape(points, groups, -1) for tap in _taps(x, window))
-    sums = [jnp.einsum("pgo,pgc->goc", rows, tap) for tap in taps]
-    return jnp.stack(sums, -1).reshape(weight.shape)
+    points, taps = math.prod(grad.shape[:-1]), math.prod(window.kernel)
+    groups, channels = window.groups, weight.shape[1]
+    rows = grad.reshape(points, groups, -1).transpose(1, 2, 0)
+    if taps == 1:
+        (tap,) = _taps(x, window)
+        return (rows @ tap.reshape(points, groups, -1).swapaxes(0, 1)).reshape(weight.shape)
+    x = _padded(x, [(pad, pad) for pad in window.padding])
+    places = _pixels_read(x.shape[1:-1], window)
+    pixels = x.reshape(x.shape[0], math.prod(x.shape[1:-1]), groups, channels)
+    pixels = computed_once(jnp.moveaxis(pixels, 2, 0))
+    # Few channels alone would make each product too narrow to be fast.
+    together = max(-(-_WIDE_PRODUCT // channels), -(-taps // _UNROLLED_TAPS))
+
+    def for_taps(start: int) -> Array:
+        chosen = places[:, start : start + together]
+        columns = pixels.at[:, :, chosen].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return rows @ columns.reshape(groups, points, chosen.shape[1] * channels)
+
+    found = jnp.concatenate(list(map(for_taps, range(0, taps, together))), -1)
+    return found.reshape(len(weight), taps, channels).swapaxes(1, 2).reshape(weight.shape)
 
 
-def _depthwise_weight_gradient(grad: Array, x: Array, window: Window) -> Array:
+def _depthwise_weight_gradient(grad: Array, input: Array, window: Window) -> Array:
     """A row of the image at a time, since XLA would store each product whole before summing it."""
+    grad, x = jnp.moveaxis(grad, 1, -1), jnp.moveaxis(input, 1, -1)
     x = _padded(x, [(pad, pad) for pad in window.padding])
-    one_row = replace(window, padding=(0,) * window.rank, shape=(1, *window.steps[1:]))
+    one_row = replace(window, shape=(1, *window.steps[1:]))
 
-    def add_row(row: Array, total: Array) -> Array:
+    def add_row(row: Array, totals: list[Array]) -> list[Array]:
         band = lax.dynamic_slice_in_dim(x, row * window.stride[0], window.reach[0], 1)
-        return total + jnp.stack(_taps(band, one_row)) * lax.dynamic_slice_in_dim(grad, row, 1, 1)
+        factor = lax.dynamic_slice_in_dim(grad, row, 1, 1)
+        return [total + tap * factor for total, tap in zip(totals, window_taps(band, one_row, 1))]
 
-    zeros = jnp.zeros((math.prod(window.kernel), x.shape[0], 1, *grad.shape[2:]), x.dtype)
-    return lax.fori_loop(0, grad.shape[1], add_row, zeros).sum(range(1, x.ndim))
+    zeros = [jnp.zeros((x.shape[0], 1, *grad.shape[2:]), x.dtype)] * math.prod(window.kernel)
+    totals = lax.fori_loop(0, grad.shape[1], add_row, zeros)
+    return jnp.stack(totals).sum(range(1, x.ndim))
 
 
-def _gathered_columns(x: Array, window: Window) -> Array:
-    """Shape (batch, *steps, *kernel, channels), by one gather however large the kernel."""
-    x = _padded(x, [(pad, pad) for pad in window.padding])
-    places = jnp.zeros((), jnp.int32)
-    for axis, size in enumerate(x.shape[1:-1]):
-        shape = (*window.steps, *window.kernel)
+def _pixels_read(image: Sequence[Dim], window: Window) -> Array:
+    """Shape (steps, taps): the number of the pixel that each tap meets at each step."""
+    places, shape = jnp.zeros((), jnp.int32), (*window.steps, *window.kernel)
+    for axis, size in enumerate(image):
         step, tap = (
             lax.broadcasted_iota(jnp.int32, shape, at) for at in (axis, axis + window.rank)
         )
         places = places * size + step * window.stride[axis] + tap * window.dilation[axis]
-    pixels = x.reshape(x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1])
-    return pixels.at[:, places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return places.reshape(math.prod(window.steps), math.prod(window.kernel))
 
 
 def convolution_gradients_on_cpu(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import reduce
@@ -31,6 +32,19 @@ def bordered_gradient(grad: Array, x: Array, padding: Sequence[Dim], mode: str) 
 def _pad_axis(x: Array, axis: int, edges: tuple[Dim, Dim, Dim]) -> Array:
     config = [edges if each == x.ndim + axis else (0, 0, 0) for each in range(x.ndim)]
     return lax.pad(x, jnp.zeros((), x.dtype), config)
+
+
+def window_taps(padded: Array, window: Window, first: int) -> list[Array]:
+    """What each element of the kernel meets, row by row. The image's axes start at ``first``."""
+
+    def tap(*corner: int) -> Array:
+        starts, limits, strides = [0] * padded.ndim, list(padded.shape), [1] * padded.ndim
+        for axis, (at, steps, stride) in enumerate(zip(corner, window.steps, window.stride), first):
+            starts[axis], limits[axis], strides[axis] = at, at + (steps - 1) * stride + 1, stride
+        return lax.slice(padded, starts, limits, strides)
+
+    corners = itertools.product(*map(range, [0] * window.rank, window.reach, window.dilation))
+    return list(itertools.starmap(tap, corners))
 
 
 def patch_columns(x: Array, window: Window, shape: Shape) -> Array:

@@ -7,6 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from mirror import assert_mirrored, leaf
 
+from aten_xla.kernels import cpu_convolutions
 from generated import ops
 
 aten = torch.ops.aten
@@ -52,10 +53,19 @@ def test_convolution_geometry(image, kernel, stride, padding, dilation, sizes, t
         ((1, 2, 9, 9), (3, 2, 4, 4), 4, 1),
         ((1, 4, 95), (2, 2, 90), 3, 2),
         ((1, 2, 3, 4, 5), (2, 1, 2, 2, 3), 1, 2),
+        ((2, 3, 4, 40), (3, 1, 3, 3), 1, 3),
+        ((1, 70, 4, 4), (2, 70, 3, 3), 1, 1),
     ],
 )
 def test_each_form_of_convolution(image, weight, stride, groups):
     args = (leaf(*image), leaf(*weight), None, [stride], [1], [1], False, [0], groups)
+    assert_mirrored("convolution", aten.convolution, *args, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("batch", [5, 6])
+def test_a_weights_gradient_adds_up_over_parts_of_the_batch(monkeypatch, batch):
+    monkeypatch.setattr(cpu_convolutions, "_COLUMNS", 3000)
+    args = (leaf(batch, 4, 6, 6), leaf(6, 2, 3, 3), None, [1], [1], [1], False, [0], 2)
     assert_mirrored("convolution", aten.convolution, *args, atol=1e-4, rtol=1e-4)
 
 
