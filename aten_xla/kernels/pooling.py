@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -14,12 +15,15 @@ from jax import lax
 
 from aten_xla._core import trace
 from aten_xla._core.dtypes import DType, convert
-from aten_xla._core.sizes import Dim, Shape, identical
+from aten_xla._core.sizes import Dim, Shape, identical, provably
 from aten_xla._core.tensors import Array
+from aten_xla.kernels.arithmetic import computed_once
+from aten_xla.kernels.patches import window_taps
 from aten_xla.rules.dtypes import is_integral, lowest, opmath
 from aten_xla.rules.windows import Window
 
 _NO_INDEX = np.iinfo(np.int32).max
+_UNROLLED_TAPS = 9
 
 
 def _slide(operand: Any, start: Any, combine: Any, window: Window) -> Any:
@@ -50,11 +54,21 @@ def _plane_indices(image: Sequence[Dim]) -> Array:
 def window_maxima(x: Array, window: Window) -> tuple[Array, Array]:
     """The maxima do not depend on the indices, so that XLA drops those where nothing uses them."""
     floor = np.array(lowest(x.dtype), x.dtype)
-    indices = jnp.broadcast_to(_plane_indices(x.shape[-window.rank :]), x.shape)
-    _, chosen = _slide(
-        (lax.stop_gradient(x), indices), (floor, np.int32(_NO_INDEX)), _winner, window
-    )
-    return _slide(x, floor, lax.max, window), chosen
+    pair = lax.stop_gradient(x), _plane_indices(x.shape[-window.rank :])
+    start = floor, np.int32(_NO_INDEX)
+
+    def taps(array: Array, filler: Any) -> list[Array]:
+        first = array.ndim - window.rank
+        edges = [(0, 0, 0)] * first + [(low, high, 0) for low, high in window.edges(x.shape)]
+        return window_taps(computed_once(lax.pad(array, filler, edges)), window, first)
+
+    # XLA slides a window over a pair one element at a time, but vectorises separate terms.
+    if provably(operator.le, math.prod(window.kernel), _UNROLLED_TAPS):
+        chosen = reduce(_winner, zip(*map(taps, pair, start)))[1]
+    else:
+        chosen = _slide(tuple(jnp.broadcast_arrays(*pair)), start, _winner, window)[1]
+    maxima = _slide(x, floor, lax.max, window)
+    return maxima, jnp.broadcast_to(chosen, maxima.shape)
 
 
 def _planes(array: Array, count: int) -> Array:

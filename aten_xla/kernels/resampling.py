@@ -46,7 +46,11 @@ class _Taps:
 
     def apply(self, x: Array, axis: int) -> Array:
         has_weights, has_gaps = (self.weight[self.used] != 1).any(), not self.used.all()
-        shape = (-1, *[1] * (x.ndim - axis - 1))
+        shape, size = (-1, *[1] * (x.ndim - axis - 1)), x.shape[axis]
+        if not (has_weights or has_gaps) and isinstance(size, int):
+            times = len(self.source) // max(size, 1)
+            if np.array_equal(self.source, np.arange(size).repeat(times)[:, None]):
+                return jnp.repeat(x, times, axis)
 
         def term(source: Array, weight: Array, used: Array) -> Array:
             value = x.at[(slice(None),) * axis + (source,)].get(

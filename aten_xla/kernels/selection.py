@@ -52,7 +52,7 @@ def padded_coordinates(tensor: Array, rows: Dim, by_loop: bool = False) -> Array
     for size in reversed(tensor.shape[1:]):
         divisor = convert(max_of(size, 1), jnp.int32)
         flat, columns = lax.div(flat, divisor), [lax.rem(flat, divisor), *columns]
-    return jnp.stack([flat, *columns], axis=1)[:, : tensor.ndim]
+    return jnp.stack([flat, *columns])[: tensor.ndim].T
 
 
 def spread_over(tensor: Array, mask: Array, source: Array) -> Array:

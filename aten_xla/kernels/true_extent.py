@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import jax.numpy as jnp
 
 from aten_xla._core.dtypes import DType, convert
-from aten_xla._core.sizes import Dim
+from aten_xla._core.sizes import Dim, identical
 from aten_xla._core.symbols import value_of
 from aten_xla._core.tensors import Array, Tensor, data_of, valid_mask
 
@@ -28,7 +28,11 @@ class Extent:
         return array if self._inside is None else jnp.where(self._inside, array, value)
 
     def sum(self, array: Array) -> Array:
-        return jnp.sum(self.fill(array), self.axes, keepdims=True)
+        array = self.fill(array)
+        if array.ndim > 2 and 0 not in self.axes and identical(array.shape[0], 1):
+            # With a batch of one, XLA's CPU library sums a broadcast product 30 times slower.
+            return jnp.sum(array[0], [axis - 1 for axis in self.axes], keepdims=True)[None]
+        return jnp.sum(array, self.axes, keepdims=True)
 
     def mean(self, array: Array) -> Array:
         return self.sum(array) / self.count(array.dtype)
