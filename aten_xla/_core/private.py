@@ -1,6 +1,6 @@
 """The private APIs of torch and JAX that the executor uses, in one place."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from jax._src.core import trace_state_clean
 from jaxlib import _jax, xla_client
+from torch._decomp.decompositions import upsample_compute_output_size
 from torch._higher_order_ops import effects
 
 _to_capsule = getattr(_jax, "buffer_to_dlpack_managed_tensor", lambda array: array.__dlpack__())
@@ -45,6 +46,36 @@ def keeping_linalg_checks() -> Iterator[None]:
         yield
     finally:
         handle.destroy()
+
+
+@contextmanager
+def python_kernels(
+    kernels: Mapping[Any, Mapping[str, Callable[..., Any] | None]],
+) -> Iterator[None]:
+    """Change what tracers run for these overloads, by dispatch key. None leaves it to C++."""
+    saved = {overload: dict(overload.py_kernels) for overload in kernels}
+
+    def install(overload: Any, table: Mapping[Any, Any]) -> None:
+        overload.py_kernels.clear()
+        overload.py_kernels.update({key: each for key, each in table.items() if each is not None})
+        overload._dispatch_cache.clear()
+
+    try:
+        for overload, changes in kernels.items():
+            keyed = {getattr(torch.DispatchKey, key): each for key, each in changes.items()}
+            install(overload, saved[overload] | keyed)
+        yield
+    finally:
+        for overload, table in saved.items():
+            install(overload, table)
+
+
+def operator_names() -> list[str]:
+    return torch._C._dispatch_get_all_op_names()
+
+
+def resized_size(shape: Sequence[Any], size: Any, scales: Any) -> Any:
+    return upsample_compute_output_size(shape, size, scales)
 
 
 def is_zero_tensor(tensor: torch.Tensor) -> bool:

@@ -18,7 +18,7 @@ from aten_xla._core import private
 from aten_xla._core.op import leaves
 from aten_xla.execution.executor import Program
 from aten_xla.execution.options import defaults
-from aten_xla.frontends import decompositions
+from aten_xla.frontends import decompositions, resizing
 from aten_xla.frontends.fx import Translation, base_of, is_readable, layout_of, value_of, viewed
 
 
@@ -42,12 +42,14 @@ def backend(
         weights.update(_weight_names(module))
         return _compile(module, examples, settings, weights)
 
-    return aot_autograd(
+    compile_both = aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=partial(_compile, settings=settings, weights=weights),
         partition_fn=_partition,
         decompositions=decompositions.table(),
-    )(module, example_inputs)
+    )
+    with resizing.kept_whole():
+        return compile_both(module, example_inputs)
 
 
 def _partition(*args: Any, **kwargs: Any) -> tuple[fx.GraphModule, fx.GraphModule]:

@@ -140,11 +140,14 @@ def _in_fixed_point(x: Array, taps: _Taps, axis: int) -> Array:
     return jnp.clip((total + 2 ** (bits - 1)) >> bits, 0, 255)
 
 
-def _ignores_scale(mode: str, size: int, count: int, output: Shape, forward: bool) -> bool:
+def _ignores_scale(mode: str, image: Shape, output: Shape, axis: int, forward: bool) -> bool:
     """torch's kernels differ on a scale such as 2.1 that gives the same size as a whole one."""
+    size, count = image[axis], output[axis]
     if mode == "nearest":
         has_shortcut = not forward or (len(output) == 2 and sum(output) <= 128)
         return count in (size, 2 * size) and has_shortcut and not follows_cuda()
+    if mode == "cubic":
+        return not forward and tuple(image[-2:]) == tuple(output)
     return count == size and (mode == "linear" or (forward and mode in _ANTIALIASED))
 
 
@@ -163,7 +166,7 @@ def _axis_taps(
     tables = {}
     for axis in range(-1, -len(output) - 1, -1):
         size, count = int(image[axis]), int(output[axis])
-        scale = None if _ignores_scale(mode, size, count, output, forward) else scales[axis]
+        scale = None if _ignores_scale(mode, image, output, axis, forward) else scales[axis]
         if count != size or not (scale is None or is_byte):
             tables[axis] = _taps(mode, size, count, scale, corners, real)
     return tables

@@ -28,6 +28,12 @@ def test_convolutional_network_at_other_batch_sizes(route):
         assert_close(run(x), model(x))
 
 
+def test_resizing_at_other_lengths(route):
+    model, x = nn.Upsample(scale_factor=2, mode="linear"), torch.randn(2, 3, 5)
+    run = route(model, (torch.randn(2, 3, 9),), ({2: Dim.DYNAMIC},))
+    assert_close(run(x), model(x))
+
+
 @pytest.mark.filterwarnings("error:Explicitly requested dtype")
 def test_hugging_face_model_with_keywords_and_a_dynamic_sequence(route):
     transformers = pytest.importorskip("transformers")

@@ -255,3 +255,9 @@ ops:
 """)
     with pytest.raises(ExportError, match="on_host: its lowering calls back into Python"):
         aten_xla.to_jax(lambda x: torch.ops.export_tests.on_host(x), (torch.ones(2),))
+
+
+def test_resizing_by_a_factor_that_keeps_the_size():
+    model, x = torch.nn.Upsample(scale_factor=1.05, mode="linear"), torch.randn(2, 3, 9)
+    fn, params = aten_xla.to_jax(model, (x,))
+    assert_close(fn(params, x.numpy()), model(x))

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from mirror import assert_mirrored, leaf
+from support import assert_matches_eager, compiled
 
 from aten_xla.kernels import cpu_convolutions
 from generated import ops
@@ -139,6 +140,21 @@ def test_resizing_picks_the_same_pixels(how, size):
 def test_resizing_by_a_factor_that_rounds_to_a_whole_one(mode, factor, rank):
     mode = "trilinear" if (mode, rank) == ("linear", 3) else mode
     assert_mirrored("upsample", F.interpolate, leaf(1, 1, *[5] * rank), None, factor, mode)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "rank", "factor"),
+    [("nearest", 2, 2.1), ("bilinear", 2, 1.05), ("bicubic", 2, 1.05), ("trilinear", 3, 1.05)],
+)
+def test_torch_compile_resizes_as_eager_does(mode, rank, factor, dynamic):
+    def resize(x):
+        return F.interpolate(x, scale_factor=factor, mode=mode)
+
+    kernels = dict(aten.upsample_nearest2d.default.py_kernels)
+    run = compiled(resize, dynamic=dynamic)
+    assert_matches_eager(run, resize, leaf(2, 3, *[9] * rank), atol=2e-5, rtol=1e-5)
+    assert aten.upsample_nearest2d.default.py_kernels == kernels
 
 
 @pytest.mark.parametrize(

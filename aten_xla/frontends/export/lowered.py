@@ -20,7 +20,7 @@ from aten_xla._core.op import leaves
 from aten_xla._core.private import keeping_linalg_checks
 from aten_xla._core.sizes import bound_of, evaluate
 from aten_xla.execution.graph import Node, interpret
-from aten_xla.frontends import decompositions
+from aten_xla.frontends import decompositions, resizing
 from aten_xla.frontends.export import gradients, private, trees
 from aten_xla.frontends.export.dimensions import Dimensions
 from aten_xla.frontends.export.errors import ExportError, Obstacle
@@ -43,6 +43,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         for overload, function in torch.export.default_decompositions().items()
         if private.is_composite(overload) or registry.for_torch(overload) is None
     }
+    table |= resizing.export_decompositions(program.graph_module)
     ours = {op: each for op, each in decompositions.table().items() if not private.is_composite(op)}
     with gradients.no_grad_as_detach(program.graph_module), private.without_treespec_warning():
         return program.run_decompositions(ours | table)
