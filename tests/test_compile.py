@@ -1,9 +1,11 @@
 """The torch.compile backend against eager."""
 
 import copy
+import gc
 import subprocess
 import sys
 import threading
+import weakref
 
 import jax
 import pytest
@@ -15,6 +17,7 @@ from support import assert_matches_eager, compiled, compiles, fallbacks, skip_if
 from torch import nn
 
 import aten_xla
+from generated import ops
 
 
 @torch.library.custom_op("aten_xla_tests::halve", mutates_args=())
@@ -192,6 +195,24 @@ def test_a_mapped_weight_is_moved_and_one_from_numpy_is_not(tmp_path):
     memory[:] = 5
     torch.testing.assert_close(function(x), x @ model.weight.T + 5)
     assert aten_xla.metrics.counters()["weight_copies"] == 2
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_an_input_is_neither_kept_nor_frozen(start):
+    function, x = compiled(lambda x: x + 1), torch.ones(9)
+    function(x[start : start + 8])
+    assert x.resize_(1000).shape == (1000,)
+    storage = weakref.ref(x.untyped_storage())
+    del x
+    gc.collect()
+    assert storage() is None
+
+
+def test_tensors_that_take_turns_at_one_address():
+    memory = torch.zeros(4, 4, dtype=torch.complex64)
+    for x in (memory, memory.T, memory.conj(), memory._neg_view(), memory[:, :2], memory) * 2:
+        memory.normal_()
+        torch.testing.assert_close(ops.mul(x, 3), x * 3)
 
 
 def test_buffers_and_inputs_are_mutated():

@@ -8,7 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from aten_xla.execution import compiler, threads, transfers
+from aten_xla._core import private
+from aten_xla.execution import compiler, threads
 
 
 def optimised(monkeypatch, function, *args):
@@ -23,6 +24,16 @@ def optimised(monkeypatch, function, *args):
     torch.testing.assert_close(compiled(*args), function(*args))
     (program,) = programs
     return program
+
+
+def addresses_handed_over(monkeypatch):
+    addresses, putter = [], private.putter
+
+    def noting(*args):
+        return lambda array: addresses.append(array.ctypes.data) or putter(*args)(array)
+
+    monkeypatch.setattr(private, "putter", noting)
+    return addresses
 
 
 def test_a_table_of_sines_is_computed_once(monkeypatch):
@@ -88,10 +99,19 @@ def test_only_long_work_stops_torchs_threads_and_they_come_back():
 def test_the_backward_pass_shares_a_weight_once_and_sees_it_change(monkeypatch):
     layer, x = torch.nn.Linear(8, 8), torch.randn(4, 8, requires_grad=True)
     compiled = torch.compile(lambda x: layer(x).sin().sum(), backend="aten_xla", fullgraph=True)
-    shared, share = [], transfers._share
-    monkeypatch.setattr(transfers, "_share", lambda each: shared.append(each) or share(each))
+    shared = addresses_handed_over(monkeypatch)
     for _ in range(3):
         expected = torch.autograd.grad(layer(x).sin().sum(), x)
         torch.testing.assert_close(torch.autograd.grad(compiled(x), x), expected)
         layer.weight.data.mul_(-2)
-    assert sum(each.data_ptr() == layer.weight.data_ptr() for each in shared) == 2
+    assert shared.count(layer.weight.data_ptr()) == 2
+
+
+def test_a_result_goes_back_to_xla_as_it_is_and_its_changes_are_seen(monkeypatch):
+    shared = addresses_handed_over(monkeypatch)
+    double = torch.compile(lambda x: x * 2, backend="aten_xla", dynamic=False)
+    result = double(torch.ones(4, 6)).add_(1)
+    assert torch.equal(double(result), torch.full((4, 6), 6.0))
+    assert result.data_ptr() not in shared
+    for other in (result.view(6, 4), result[:2], result.view(torch.int32)):
+        assert torch.equal(double(other), other * 2)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
 import torch
 from jax._src.core import trace_state_clean
 from jaxlib import _jax, xla_client
@@ -81,6 +82,14 @@ def resized_size(shape: Sequence[Any], size: Any, scales: Any) -> Any:
 def is_zero_tensor(tensor: torch.Tensor) -> bool:
     """Whether this is one of autograd's zeros that have no memory."""
     return bool(tensor._is_zerotensor())
+
+
+def putter(aval: Any, device: Any) -> Callable[[Any], Any]:
+    """``jax.device_put`` for NumPy arrays of one type, at a fifth of the cost."""
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    return lambda array: xla_client.batched_device_put(
+        aval, sharding, [array], [device], True, enable_x64=True
+    )
 
 
 def tensor_from_host(array: Any) -> torch.Tensor:

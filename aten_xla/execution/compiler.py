@@ -26,13 +26,11 @@ _BARRIER_PASS = "cse_barrier_expander"
 # It shares out loops of a few microseconds, which is less than a second thread takes to wake.
 _THREADING_PASS = "cpu-parallel-task-assigner"
 _WORTH_THREADS = 2**16
-# Convolutions are left out. XLA's library runs one of up to 64 filters on a single thread, and is
-# ahead of the other implementation, Eigen's, only where the filters are smaller than this.
-_LIBRARY_WITHOUT_CONVOLUTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": (
-        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
-    )
-}
+# What XLA hands to its kernel library.
+_LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
+_PRODUCTS, _REDUCTIONS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT", "LIBRARY_FUSION_TYPE_REDUCE"
+# The library runs a convolution of up to 64 filters on a single thread, and is ahead of the other
+# implementation, Eigen's, only where the filters are smaller than this.
 _LARGE_FILTER = 128
 # With so few elements, in all or for each operation, dispatch costs more than unoptimised loops
 # do, and the program compiles 3x sooner.
@@ -83,9 +81,14 @@ def _cpu_options(jaxpr: Any) -> dict[str, Any]:
     sizes = _array_sizes(jaxpr)
     if sum(sizes) < max(_TINY_ELEMENTS, _TINY_OPERATION * len(jaxpr.eqns)):
         return _QUICK_ON_CPU
-    skipped = [_BARRIER_PASS] + [_THREADING_PASS] * (max(sizes) < _WORTH_THREADS)
-    library = _LIBRARY_WITHOUT_CONVOLUTIONS if any(map(_has_large_filters, jaxpr.eqns)) else {}
-    return _FAST_ON_CPU | library | {"xla_disable_hlo_passes": ",".join(skipped)}
+    options = _FAST_ON_CPU | {"xla_disable_hlo_passes": _BARRIER_PASS}
+    if max(sizes) < _WORTH_THREADS:
+        # A short reduction also takes less time as a loop than the library takes to start.
+        skipped = f"{_BARRIER_PASS},{_THREADING_PASS}"
+        return options | {"xla_disable_hlo_passes": skipped, _LIBRARY: _PRODUCTS}
+    if any(map(_has_large_filters, jaxpr.eqns)):
+        return options | {_LIBRARY: f"{_PRODUCTS},{_REDUCTIONS}"}
+    return options
 
 
 def _keep_executables_in(folder: str) -> None:

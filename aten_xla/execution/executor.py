@@ -6,6 +6,7 @@ size must be read. Between stages every value is an ordinary tensor or Python nu
 
 from __future__ import annotations
 
+import operator
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +27,7 @@ from aten_xla.execution.graph import Graph, Variable
 
 executables: Cache[_Executable] = Cache()
 _compile_lock = threading.RLock()
-_NO_INTEGERS, _NO_FLOATS = np.zeros(1, np.int64), np.zeros(0, np.float64)
+_NO_SCALARS = np.zeros(1, np.int64), np.zeros(0, np.float64)
 
 
 def draw_seed() -> int:
@@ -228,20 +229,23 @@ class _Executable:
     def __init__(self, stage: _Stage, plan: tracer.Plan, compiled: Any) -> None:
         self.program, self.plan, self.compiled = stage.program, plan, compiled
         graph, ending = self.program.graph, plan.ending
+        device = self.program.device
+        self._inputs = list(plan.tensors_in)
         self._senders = [
-            (
-                number,
-                transfers.sender(
-                    self.program.device,
-                    bounds(spec.shape),
+            transfers.sender(
+                transfers.Slot(
+                    device,
+                    tuple(bounds(spec.shape)),
+                    spec.dtype,
                     graph.orders.get(number),
                     padded=bool(spec.symbols),
-                    resident=number in graph.resident,
-                ),
+                    resident=number in graph.resident and not spec.symbols,
+                )
             )
             for number, spec in plan.tensors_in.items()
         ]
-        self._receive = transfers.receiver(self.program.device)
+        self._no_scalars = [transfers.from_numpy(each, device) for each in _NO_SCALARS]
+        self._receive = transfers.receiver(device)
         # How long the latest run took.
         self._seconds = 0.0
         self._plain = list(plan.tensors_out)
@@ -268,6 +272,7 @@ class _Executable:
         self._dead = [number for number in stage.templates if graph.last_use[number] < resume] * (
             self._next is not None
         )
+        self._has_more_to_do = any((self._reshaped, plan.host_out, self._fallback, self._next))
 
     def run(
         self,
@@ -276,22 +281,23 @@ class _Executable:
         seed: Callable[[], int],
         tally: metrics.Tally,
     ) -> _Junction | None:
+        if self.compiled is not None:
+            self._launch(values, symbols, seed)
+        tally.add()
+        return self._finish(values, symbols) if self._has_more_to_do else None
+
+    def _finish(self, values: list[Any], symbols: dict[str, Any]) -> _Junction | None:
         def lookup(symbol: Symbol) -> Any:
             return symbols[symbol.name]
 
-        if self.compiled is not None:
-            self._launch(values, symbols, seed)
-            for number, spec, order in self._reshaped:
-                shape = [evaluate(spec.shape[axis], lookup) for axis in order or range(spec.ndim)]
-                tensor = transfers.trim(values[number], shape)
-                # Detached, because autograd forbids writes to a view made inside a Function.
-                values[number] = (
-                    tensor.permute(transfers.inverse(order)).detach() if order else tensor
-                )
+        for number, spec, order in self._reshaped:
+            shape = [evaluate(spec.shape[axis], lookup) for axis in order or range(spec.ndim)]
+            tensor = transfers.trim(values[number], shape)
+            # Detached, because autograd forbids writes to a view made inside a Function.
+            values[number] = tensor.permute(transfers.inverse(order)).detach() if order else tensor
         for number, value in self.plan.host_out.items():
             is_variable = isinstance(value, Variable)
             values[number] = lookup(value.symbol) if is_variable else evaluate(value, lookup)
-        tally.add()
         if self._fallback is not None:
             refusal, strict = self.plan.ending.refusal, self.program.options.strict
             fallback.run(self._fallback, values, lookup, refusal, strict)
@@ -300,30 +306,31 @@ class _Executable:
         return self._next
 
     def _launch(self, values: list[Any], symbols: dict[str, Any], seed: Callable[[], int]) -> None:
-        plan, integers, floats = self.plan, _NO_INTEGERS, _NO_FLOATS
+        plan, device, (integers, floats) = self.plan, self.program.device, self._no_scalars
         if plan.integers or plan.draws:
-            drawn = seed() if plan.draws else 0
-            integers = np.array([drawn, *(symbols[name] for name in plan.integers)], np.int64)
+            numbers = [seed() if plan.draws else 0, *(symbols[name] for name in plan.integers)]
+            integers = transfers.from_numpy(np.array(numbers, np.int64), device)
         if plan.floats:
-            floats = np.array([symbols[name] for name in plan.floats], np.float64)
-        with jax.enable_x64(True):
-            arrays = [send(values[number]) for number, send in self._senders]
-            if self.program.on_gpu:
-                # Weights are shared once, so XLA knows nothing of torch's later writes to them.
-                torch.cuda.current_stream(self.program.device).synchronize()
-            else:
-                threads.make_room(self._seconds)
-            began = time.perf_counter()
-            results = self.compiled(integers, floats, *arrays)
-            # The caller may overwrite an input as soon as this returns.
-            results[-1].block_until_ready()
-            self._seconds = time.perf_counter() - began
-            if plan.checks and (failed := int(np.asarray(results[-1]))) >= 0:
-                raise self._error(plan.checks[failed])
-            for number, array in zip(self._plain, results):
-                values[number] = self._receive(array)
-            for index, name in enumerate(plan.scalars_out, len(self._plain)):
-                symbols[name] = np.asarray(results[index]).item()
+            numbers = [symbols[name] for name in plan.floats]
+            floats = transfers.from_numpy(np.array(numbers, np.float64), device)
+        arrays = list(map(operator.call, self._senders, map(values.__getitem__, self._inputs)))
+        if self.program.on_gpu:
+            # Weights are shared once, so XLA knows nothing of torch's later writes to them.
+            torch.cuda.current_stream(device).synchronize()
+        elif self._seconds > threads.SECONDS_PER_THREAD:
+            threads.make_room(self._seconds)
+        began = time.perf_counter()
+        results = self.compiled(integers, floats, *arrays)
+        # The caller may overwrite or free an input as soon as this returns.
+        results[-1].block_until_ready()
+        self._seconds = time.perf_counter() - began
+        if plan.checks and (failed := int(np.asarray(results[-1]))) >= 0:
+            raise self._error(plan.checks[failed])
+        for number, array in zip(self._plain, results):
+            values[number] = self._receive(array)
+        if plan.scalars_out:
+            for name, array in zip(plan.scalars_out, results[len(self._plain) :]):
+                symbols[name] = np.asarray(array).item()
 
     def _error(self, check: Any) -> Exception:
         node = self.program.graph.nodes[check.position]

@@ -12,7 +12,7 @@ import torch
 
 _SOFT_PAUSE = 1
 # Stopping a thread and starting it again takes about half of this.
-_SECONDS_PER_THREAD = 250e-6
+SECONDS_PER_THREAD = 250e-6
 
 
 @cache
@@ -27,5 +27,5 @@ def _openmp_pause() -> Any:
 def make_room(seconds: float) -> None:
     """Stop torch's idle threads, if work of this length repays it. Its next op restarts them."""
     count = torch.get_num_threads()
-    if count > 1 and seconds > count * _SECONDS_PER_THREAD and (pause := _openmp_pause()):
+    if count > 1 and seconds > count * SECONDS_PER_THREAD and (pause := _openmp_pause()):
         pause(_SOFT_PAUSE)

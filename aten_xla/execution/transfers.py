@@ -2,24 +2,52 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import torch
 
 from aten_xla._core import private
+from aten_xla._core.dtypes import DType, to_torch
 from aten_xla._core.errors import Unsupported
 from aten_xla.execution import metrics
 from aten_xla.execution.graph import Order
 
 # XLA copies a host buffer that does not start at a multiple of this.
-_ALIGNMENT = 64
+_HOST_ALIGNMENT = 64
 # Its GPU kernels expect this of every argument.
 _GPU_ALIGNMENT = 16
+# How many to remember for one argument. The layers of a model can share an executable.
+_ADDRESSES, _WEIGHT_ADDRESSES = 8, 256
+# XLA's results by address. Each lives as long as its tensor, and can go back to XLA as it is.
+_results: dict[int, weakref.ref[Any]] = {}
+_RESULTS = 2**13
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One argument of an executable."""
+
+    device: torch.device
+    shape: tuple[int, ...]
+    dtype: DType
+    order: Order
+    # A smaller tensor is padded to the shape.
+    padded: bool
+    # A weight, which is expected at the same address on every call.
+    resident: bool
+
+    @property
+    def stored(self) -> tuple[int, ...]:
+        return self.shape if self.order is None else tuple(self.shape[axis] for axis in self.order)
 
 
 @cache
@@ -51,84 +79,135 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-def _share(tensor: torch.Tensor) -> Any:
-    """A JAX array over the memory of a contiguous tensor."""
-    if tensor.is_cpu:
-        return jax.device_put(_view_as_numpy(tensor), xla_device(tensor.device))
-    return jax.dlpack.from_dlpack(tensor.clone() if tensor.data_ptr() % _GPU_ALIGNMENT else tensor)
+def from_numpy(array: np.ndarray, device: torch.device) -> Any:
+    """64-bit types stay as they are, whatever JAX's mode."""
+    return private.putter(jax.core.ShapedArray(array.shape, array.dtype), xla_device(device))(array)
 
 
-def _view_as_numpy(tensor: torch.Tensor) -> Any:
+def _arranged(tensor: torch.Tensor, slot: Slot, alignment: int) -> torch.Tensor:
+    """The tensor as XLA wants it. It is copied only if it has to be."""
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if private.is_zero_tensor(tensor):
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    if slot.order is not None:
+        tensor = tensor.permute(slot.order)
+    if slot.padded and tensor.shape != slot.stored:
+        whole = torch.zeros(slot.stored, dtype=tensor.dtype, device=slot.device)
+        whole[tuple(map(slice, tensor.shape))] = tensor
+        return whole
+    tensor = tensor.to(slot.device).contiguous()
+    return tensor.clone() if tensor.data_ptr() % alignment else tensor
+
+
+def sender(slot: Slot) -> Callable[[torch.Tensor], Any]:
+    """The function that hands one argument to XLA. The tensor must outlive the call."""
+    if slot.device.type != "cpu":
+        return _gpu_sender(slot)
+    return _HostSender(slot).send_weight if slot.resident else _HostSender(slot).send
+
+
+class _HostSender:
+    """An array over an address serves every tensor that comes to lie there, so it is kept.
+
+    It owns no memory. ``Tensor.numpy`` would be slower, and would forbid ``resize_`` for good.
+    """
+
+    def __init__(self, slot: Slot) -> None:
+        self._slot, self._stored, self._dtype = slot, slot.stored, to_torch(slot.dtype)
+        steps = [math.prod(self._stored[axis + 1 :]) for axis in range(len(slot.shape))]
+        self._strides = tuple(steps[axis] for axis in inverse(slot.order or range(len(steps))))
+        self._type = jax.core.ShapedArray(self._stored, slot.dtype)
+        self._memory = ctypes.c_char * (math.prod(slot.shape) * self._dtype.itemsize)
+        self._put = private.putter(self._type, xla_device(slot.device))
+        self._arrays: dict[int, Any] = {}
+        self._is_shared = False
+        self._immovable = 0
+
+    def send(self, tensor: torch.Tensor) -> Any:
+        address = tensor.data_ptr()
+        lies_ready = (
+            address
+            and not address % _HOST_ALIGNMENT
+            and tensor.stride() == self._strides
+            and tensor.shape == self._slot.shape
+            and tensor.dtype is self._dtype
+            and not (tensor.is_neg() or tensor.is_conj())
+        )
+        return self._at(address) if lies_ready else self._rearranged(tensor)
+
+    def send_weight(self, tensor: torch.Tensor) -> Any:
+        # Dynamo's guards have checked the rest.
+        known = self._arrays.get(tensor.data_ptr())
+        return self.send(tensor) if known is None else known
+
+    def _at(self, address: int) -> Any:
+        if (known := self._arrays.get(address)) is not None:
+            return known
+        result = watch() if (watch := _results.get(address)) else None
+        if result is not None and result.aval == self._type:
+            return result
+        memory = self._memory.from_address(address)
+        array = self._put(np.ndarray(self._stored, self._slot.dtype, memory))
+        self._is_shared = self._is_shared or array.unsafe_buffer_pointer() == address
+        if len(self._arrays) >= (_WEIGHT_ADDRESSES if self._slot.resident else _ADDRESSES):
+            self._arrays.clear()
+        if self._is_shared:
+            self._arrays[address] = array
+        return array
+
+    def _rearranged(self, tensor: torch.Tensor) -> Any:
+        slot, address = self._slot, tensor.data_ptr()
+        if slot.resident and address % _HOST_ALIGNMENT and address != self._immovable:
+            private.realign(tensor)
+            self._immovable = address = tensor.data_ptr()
+        arranged = _arranged(tensor, slot, _HOST_ALIGNMENT)
+        if arranged.data_ptr() == address:
+            if address and arranged.shape == self._stored and arranged.dtype is self._dtype:
+                return self._at(address)
+            arranged = arranged.clone()
+        elif slot.resident:
+            metrics.count("weight_copies")
+        return from_numpy(_as_numpy(arranged), slot.device)
+
+
+def _as_numpy(tensor: torch.Tensor) -> np.ndarray:
     if tensor.dtype is torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(jnp.bfloat16)
     return tensor.numpy()
 
 
-def sender(
-    device: torch.device, shape: Sequence[int], order: Order, padded: bool, resident: bool
-) -> Callable[[torch.Tensor], Any]:
-    """The function that hands one argument to XLA: in memory order, padded to ``shape``."""
-    stored = tuple(shape if order is None else (shape[axis] for axis in order))
-    # A NumPy view is the cheapest way into a compiled call.
-    hand_over = _view_as_numpy if device.type == "cpu" else _share
-
-    def arrange(tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.detach()
-        if tensor.is_conj() or tensor.is_neg():
-            tensor = tensor.resolve_conj().resolve_neg()
-        if private.is_zero_tensor(tensor):
-            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-        if order is not None:
-            tensor = tensor.permute(order)
-        if padded and tensor.shape != stored:
-            whole = torch.zeros(stored, dtype=tensor.dtype, device=device)
-            whole[tuple(map(slice, tensor.shape))] = tensor
-            return whole
-        return tensor.to(device).contiguous()
-
-    def view(tensor: torch.Tensor) -> Any:
-        if tensor.dtype is not torch.bfloat16 and not private.is_zero_tensor(tensor):
-            array = tensor.numpy(force=True)
-            array = array if order is None else array.transpose(order)
-            if array.flags.c_contiguous:
-                return array
-        return hand_over(arrange(tensor))
-
-    if device.type == "cpu" and not (padded or resident):
-        return view
-    if padded or not resident:
-        return lambda tensor: hand_over(arrange(tensor))
-
+def _gpu_sender(slot: Slot) -> Callable[[torch.Tensor], Any]:
     # An array over a weight's own memory sees every later write to it, so it is made once.
     shared: dict[int, tuple[int, Any, Any]] = {}
-    tried = 0
 
     def send(tensor: torch.Tensor) -> Any:
-        entry = shared.get(id(tensor))
-        if entry is not None and entry[0] == tensor.data_ptr():
+        key = id(tensor)
+        if (entry := shared.get(key)) is not None and entry[0] == tensor.data_ptr():
             return entry[1]
-        nonlocal tried
-        if tensor.data_ptr() % _ALIGNMENT and tensor.is_cpu and tensor.data_ptr() != tried:
-            tried = tensor.data_ptr()
-            private.realign(tensor)
-        arranged = arrange(tensor)
-        if arranged.data_ptr() == tensor.data_ptr() and tensor.numel():
-            array = _share(arranged)
+        with jax.enable_x64(True):
+            array = jax.dlpack.from_dlpack(_arranged(tensor, slot, _GPU_ALIGNMENT))
+        if slot.resident and tensor.numel():
             if array.unsafe_buffer_pointer() == tensor.data_ptr():
-                key = id(tensor)
                 watch = weakref.ref(tensor, lambda _: shared.pop(key, None))
                 shared[key] = (tensor.data_ptr(), array, watch)
-                return array
-        if tensor.numel():
-            metrics.count("weight_copies")
-        return hand_over(arranged)
+            else:
+                metrics.count("weight_copies")
+        return array
 
     return send
 
 
 def receiver(device: torch.device) -> Callable[[Any], torch.Tensor]:
     """The function that gives a tensor the memory of a finished XLA result."""
-    return private.tensor_from_host if device.type == "cpu" else torch.from_dlpack
+    return _receive_on_host if device.type == "cpu" else torch.from_dlpack
+
+
+def _receive_on_host(array: Any) -> torch.Tensor:
+    tensor = private.tensor_from_host(array)
+    if len(_results) >= _RESULTS:
+        _results.clear()
+    _results[tensor.data_ptr()] = weakref.ref(array)
+    return tensor
 
 
 def trim(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:

@@ -83,7 +83,7 @@ def _compile(
         results = program(inputs)
         for index, place in elsewhere:
             results[index] = results[index].to(place)
-        return epilogue(*results)
+        return results if epilogue is None else epilogue(*results)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
@@ -113,10 +113,10 @@ def _device(module: fx.GraphModule) -> torch.device:
 
 def _split_off_views(
     module: fx.GraphModule, returned: Sequence[Any]
-) -> tuple[Callable[..., Any], list[fx.Node]]:
+) -> tuple[Callable[..., Any] | None, list[fx.Node]]:
     """Leave to torch the returned views that must share memory, since XLA's results never do.
 
-    Gives the function that makes the returned values, and the nodes that it takes.
+    Gives the function, if any, that makes the returned values, and the nodes that it takes.
     """
     nodes = {each for each in returned if isinstance(each, fx.Node)}
     sharers = Counter(map(base_of, nodes))
@@ -151,5 +151,7 @@ def _split_off_views(
             return take(node)
         return epilogue.call_method("detach", (replay(node),))
 
+    if len(nodes) == len(returned) and not any(map(must_share, nodes)):
+        return None, list(returned)
     epilogue.output([result(each) if isinstance(each, fx.Node) else each for each in returned])
     return fx.GraphModule(torch.nn.Module(), epilogue).forward, computed
