@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import re
+import sys
+import time
 from typing import Any
 
 import jax
@@ -42,6 +45,7 @@ _QUICK_ON_CPU = {
     "xla_cpu_parallel_codegen_split_count": 1,
     "xla_llvm_disable_expensive_passes": True,
 }
+_LONG_COMPILE_SECONDS = 0.25
 _unknown: set[str] = set()
 _FOLDER = "jax_compilation_cache_dir"
 _users_settings: dict[str, Any] = {}
@@ -106,7 +110,17 @@ def compile_traced(traced: Any, device: torch.device) -> Any:
     if device.type == "cpu":
         options |= _cpu_options(traced.jaxpr)
     _keep_executables_in(defaults().cache_dir)
-    return _compile(traced.lower(), options)
+    began = time.perf_counter()
+    compiled = _compile(traced.lower(), options)
+    if time.perf_counter() - began > _LONG_COMPILE_SECONDS:
+        _return_freed_memory()
+    return compiled
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the 50 MB or so that the compiler's threads have freed."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def run_once_on_cpu(function: Any, *args: Any) -> Any:
