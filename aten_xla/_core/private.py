@@ -84,9 +84,15 @@ def is_zero_tensor(tensor: torch.Tensor) -> bool:
     return bool(tensor._is_zerotensor())
 
 
+def sharding_on(device: Any) -> Any:
+    # A newer JAX deprecates the class for a function that an older one lacks.
+    make = getattr(jax.sharding, "make_single_device_sharding", None)
+    return (make or jax.sharding.SingleDeviceSharding)(device)
+
+
 def putter(aval: Any, device: Any) -> Callable[[Any], Any]:
     """``jax.device_put`` for NumPy arrays of one type, at a fifth of the cost."""
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = sharding_on(device)
     return lambda array: xla_client.batched_device_put(
         aval, sharding, [array], [device], True, enable_x64=True
     )

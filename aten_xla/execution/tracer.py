@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aten_xla._core import trace
+from aten_xla._core import private, trace
 from aten_xla._core.dtypes import convert
 from aten_xla._core.errors import NeedsBucket, Unsupported
 from aten_xla._core.signature import is_tensor
@@ -125,7 +125,7 @@ class _Attempt:
             self.created[symbol.name] = (self.context.position, symbol)
 
     def trace(self) -> Plan:
-        plan, sharding = self.plan, jax.sharding.SingleDeviceSharding(self.device)
+        plan, sharding = self.plan, private.sharding_on(self.device)
         for name, treatment in self.treatments.items():
             if not isinstance(treatment, Exact):
                 is_float = not isinstance(treatment, Range) and treatment.type is float
