@@ -1940,7 +1940,9 @@ ops:
     dtype: accumulated(self, dtype)
     promote: cast_through(self, to=result.dtype)
     dynamic: free(self)
-    lower: on_axis(lax.cumprod, self, axis)
+    lower:
+      default: on_axis(lax.cumprod, self, axis)
+      cpu: on_axis(prefix_product_by_blocks, self, axis)
     variants: [inplace, out]
 
   - func: logcumsumexp(Tensor self, int dim) -> Tensor

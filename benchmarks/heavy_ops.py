@@ -46,6 +46,10 @@ CONVOLUTIONS: dict[str, Callable[..., Case]] = {
     "conv 7x7 stride 2": lambda n, **k: convolution((n, 3, 224, 224), (64, 3, 7, 7), stride=2, **k),
     "conv depthwise": lambda n, **k: convolution((n, 144, 56, 56), (144, 1, 3, 3), groups=144, **k),
     "conv grouped": lambda n, **k: convolution((n, 128, 28, 28), (128, 16, 3, 3), groups=8, **k),
+    "conv 32 groups": lambda n, **k: convolution((n, 128, 56, 56), (128, 4, 3, 3), groups=32, **k),
+    "conv depthwise 13x13": lambda n, **k: convolution(
+        (n, 64, 28, 28), (64, 1, 13, 13), groups=64, **k
+    ),
     "conv transposed": lambda n, **k: convolution(
         (n, 64, 28, 28), (64, 32, 4, 4), stride=2, transposed=True, **k
     ),
@@ -97,7 +101,9 @@ CASES: dict[str, Callable[[int], Case]] = {
     ),
     "sort": lambda n: (lambda x: x.sort(stable=True), (R(n * 64, 2048),)),
     "top-k": lambda n: (lambda x: x.topk(50), (R(n * 8, 50000),)),
+    "argmax": lambda n: (lambda x: x.argmax(-1), (R(n * 32, 32000),)),
     "cumsum": lambda n: (lambda x: x.cumsum(-1), (R(n * 256, 2048),)),
+    "logcumsumexp": lambda n: (lambda x: x.logcumsumexp(-1), (R(n * 256, 2048),)),
     "cummax": lambda n: (lambda x: x.cummax(-1), (R(n * 256, 2048),)),
     "nonzero": lambda n: (torch.nonzero, (R(n * 512, 1024) > 0,)),
 }

@@ -58,6 +58,20 @@ def _depthwise(x: Array, weight: Array, window: Window, channels_first: bool = F
     return reduce(jnp.add, [tap * factors[index] for index, tap in enumerate(taps)])
 
 
+def _depthwise_by_rows(x: Array, weight: Array, window: Window) -> Array:
+    """A loop over the rows of a kernel that has too many taps to unroll."""
+    x = _padded(x, [(pad, pad) for pad in window.padding])
+    one_row = replace(window, kernel=(1, *window.kernel[1:]), padding=(0,) * window.rank)
+    span = (window.steps[0] - 1) * window.stride[0] + 1
+
+    def add_row(row: Array, total: Array) -> Array:
+        band = lax.dynamic_slice_in_dim(x, row * window.dilation[0], span, 1)
+        return total + _depthwise(band, lax.dynamic_slice_in_dim(weight, row, 1, 2), one_row)
+
+    zeros = jnp.zeros((x.shape[0], *window.steps, window.filters), x.dtype)
+    return lax.fori_loop(0, window.kernel[0], add_row, zeros)
+
+
 def _suits_channels_first(weight: Array, window: Window) -> bool:
     """Depthwise, with rows long enough to fill vector registers."""
     return (
@@ -130,7 +144,9 @@ def _by_groups(x: Array, weight: Array, window: Window) -> Array:
 def _plain(x: Array, weight: Array, window: Window) -> Array:
     taps, points = math.prod(window.kernel), x.shape[0] * math.prod(window.steps)
     if taps > _UNROLLED_TAPS:
-        return _native(x, weight, window)
+        has_short_rows = 1 < taps // window.kernel[0] <= _UNROLLED_TAPS
+        by_rows = has_short_rows and window.groups > 1 and weight.shape[1] == 1
+        return (_depthwise_by_rows if by_rows else _native)(x, weight, window)
     if window.rank == 3 and taps > 1 and (window.groups == 1 or weight.shape[1] > 1):
         return _by_planes(x, weight, window)
     if 1 < window.groups <= _UNROLLED_GROUPS and weight.shape[1] > 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aten_xla._core.dtypes import convert
-from aten_xla._core.sizes import Size, identical, max_of, min_of
+from aten_xla._core.sizes import Size, identical, max_of, min_of, provably
 from aten_xla._core.tensors import (
     Array,
     Spec,
@@ -23,10 +24,12 @@ from aten_xla._core.tensors import (
     with_shape,
 )
 from aten_xla.kernels.arithmetic import log_add_exp
-from aten_xla.rules.dtypes import is_bool, is_complex, is_floating, lowest
+from aten_xla.rules.dtypes import highest, is_bool, is_complex, is_floating, lowest
 
-_BLOCK = 32
-_WORTH_A_PRODUCT = 2**14
+_LARGE_SCAN = 2**15
+_SHORT_AXIS = 32
+# float32 holds every whole number up to this.
+_EXACT_PLACES = 2**24
 
 
 def on_axis(function: Callable[..., Any], tensor: Array, axis: int, **options: Any) -> Any:
@@ -40,33 +43,27 @@ def prefix_sum(tensor: Array, axis: int) -> Array:
     return lax.cumsum(convert(tensor, jnp.int32) if is_bool(tensor) else tensor, axis)
 
 
+def _is_large(tensor: Array) -> bool:
+    """Whether to scan by blocks of 2, 4, 8 and so on, which is faster but slow to compile."""
+    return is_floating(tensor) and isinstance(tensor.size, int) and tensor.size >= _LARGE_SCAN
+
+
 def prefix_sum_by_blocks(tensor: Array, axis: int) -> Array:
-    """Sums within blocks as one matrix product, which XLA's CPU backend runs four times faster."""
-    length = tensor.shape[axis]
-    is_large = isinstance(tensor.size, int) and tensor.size >= _WORTH_A_PRODUCT and length > _BLOCK
-    if not (is_large and is_floating(tensor)):
-        return prefix_sum(tensor, axis)
+    if _is_large(tensor):
+        return lax.associative_scan(jnp.add, tensor, axis=axis)
+    return prefix_sum(tensor, axis)
 
-    def by_product(tensor: Array) -> Array:
-        rows = jnp.moveaxis(tensor, axis, -1)
-        blocks = fit(rows, (*rows.shape[:-1], length + -length % _BLOCK)).reshape(-1, _BLOCK)
-        within = blocks @ jnp.triu(jnp.ones((_BLOCK, _BLOCK), tensor.dtype))
-        within = within.reshape(*rows.shape[:-1], -1, _BLOCK)
-        ends = lax.cumsum(within[..., -1], rows.ndim - 1)
-        starts = jnp.concatenate([jnp.zeros_like(ends[..., :1]), ends[..., :-1]], -1)
-        total = (within + starts[..., None]).reshape(*rows.shape[:-1], -1)
-        return jnp.moveaxis(total[..., :length], -1, axis)
 
-    # The product's zeros would turn an infinity into NaN, for earlier elements too.
-    return lax.cond(jnp.isfinite(tensor.sum()), by_product, lambda x: prefix_sum(x, axis), tensor)
+def prefix_product_by_blocks(tensor: Array, axis: int) -> Array:
+    if _is_large(tensor):
+        return lax.associative_scan(jnp.multiply, tensor, axis=axis)
+    return lax.cumprod(tensor, axis)
 
 
 def prefix_log_sum_exp(tensor: Array, axis: int) -> Array:
-    return (
-        lax.associative_scan(log_add_exp, tensor, axis=axis)
-        if is_complex(tensor)
-        else lax.cumlogsumexp(tensor, axis)
-    )
+    if is_complex(tensor) or _is_large(tensor):
+        return lax.associative_scan(log_add_exp, tensor, axis=axis)
+    return lax.cumlogsumexp(tensor, axis)
 
 
 def _order_key(tensor: Array, descending: bool = False) -> Array:
@@ -124,10 +121,18 @@ def first_extreme(tensor: Array, axes: Sequence[int], largest: bool) -> Array:
     """The first place of the largest or smallest element along one axis, which is kept."""
     if not axes:
         return jnp.zeros((), jnp.int32)
-    extreme = (jnp.max if largest else jnp.min)(lax.stop_gradient(tensor), axes, keepdims=True)
+    tensor, axis = lax.stop_gradient(tensor), axes[0]
+    length = tensor.shape[axis]
+    if isinstance(length, int) and 0 < length <= _SHORT_AXIS:
+        return jnp.expand_dims(
+            (lax.argmax if largest else lax.argmin)(tensor, axis, jnp.int32), axis
+        )
+    extreme = (jnp.max if largest else jnp.min)(tensor, axis, keepdims=True)
     found = (tensor == extreme) | (tensor != tensor)
-    candidates = jnp.where(found, _places(tensor, axes[0]), jnp.iinfo(jnp.int32).max)
-    return candidates.min(axes, keepdims=True)
+    # XLA's CPU backend finds the least of floats seven times faster than that of integers.
+    kind = jnp.float32 if provably(operator.le, length, _EXACT_PLACES) else jnp.int32
+    candidates = jnp.where(found, _places(tensor, axis).astype(kind), highest(jnp.dtype(kind)))
+    return candidates.min(axis, keepdims=True).astype(jnp.int32)
 
 
 def picked(tensor: Array, indices: Array, axis: int, keepdim: bool) -> tuple[Array, Array]:

@@ -52,7 +52,7 @@ OPS.append(
 )
 
 
-# --- aten::cumprod [47361859e4]
+# --- aten::cumprod [40d3915188]
 def infer_cumprod(self: rt.Tensor, dim: int, dtype: rt.DType | None) -> rt.Spec:
     return rt.spec(self.shape, rules.accumulated(self, dtype))
 
@@ -60,7 +60,11 @@ def infer_cumprod(self: rt.Tensor, dim: int, dtype: rt.DType | None) -> rt.Spec:
 def lower_cumprod(result: rt.Spec, self: rt.Tensor, dim: int, dtype: rt.DType | None) -> rt.Array:
     axis = rules.axis_of(self, dim)
     self = rules.cast_through(self, to=result.dtype)
-    return rt.conform(kernels.on_axis(lax.cumprod, self, axis), result)
+    return rt.by_platform(
+        result,
+        default=lambda: kernels.on_axis(lax.cumprod, self, axis),
+        cpu=lambda: kernels.on_axis(kernels.prefix_product_by_blocks, self, axis),
+    )
 
 
 def pad_cumprod(result: Any, self: rt.Tensor, dim: int, dtype: rt.DType | None) -> Any:
@@ -73,6 +77,7 @@ OPS.append(
         "aten::cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
         infer=infer_cumprod,
         lower=lower_cumprod,
+        platforms=["default", "cpu"],
         dynamic=pad_cumprod,
         variants=["inplace", "out"],
     )

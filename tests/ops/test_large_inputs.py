@@ -8,12 +8,30 @@ import torch
 from generated import ops
 
 
-@pytest.mark.parametrize("special", [0.0, math.inf, math.nan])
+@pytest.mark.parametrize("special", [0.0, math.inf, -math.inf, math.nan])
 @pytest.mark.parametrize("dim", [0, 1])
-def test_cumsum(dim, special):
-    x = torch.rand(130, 201)
+def test_scans(dim, special):
+    x = 1 + torch.randn(170, 201) / 50
     x[70, 90] = special
-    torch.testing.assert_close(ops.cumsum(x, dim), x.cumsum(dim), equal_nan=True)
+    for name in ("cumsum", "cumprod", "logcumsumexp"):
+        expected = getattr(x, name)(dim)
+        torch.testing.assert_close(getattr(ops, name)(x, dim), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("length", [20, 300])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
+def test_the_first_extreme_wins_and_nan_before_all(length, dtype):
+    x = torch.randint(3, (4, length)).to(dtype)
+    if dtype.is_floating_point:
+        x[1, [7, 11]], x[2] = math.nan, -math.inf
+    torch.testing.assert_close(ops.max(x, 1), tuple(x.max(1)), equal_nan=True)
+    torch.testing.assert_close(ops.min(x, 1), tuple(x.min(1)), equal_nan=True)
+
+
+def test_argmax_beyond_the_whole_numbers_of_float32():
+    x = torch.zeros(2**24 + 2, dtype=torch.uint8)
+    x[-1] = 1
+    assert ops.argmax(x) == 2**24 + 1
 
 
 def test_nonzero_and_running_extremes():
