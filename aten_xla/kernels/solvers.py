@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
@@ -117,6 +118,22 @@ def pseudo_inverse_gradient(grad: Array, matrix: Array, inverse: Array) -> Array
     return off_range @ inverse @ inverse_h + inverse_h @ (inverse @ off_rows) - within
 
 
+@jax.custom_jvp
+def _as_solution(solution: Array, matrix: Array, rhs: Array, inverse: Array) -> Array:
+    """The solution, with Golub and Pereyra's derivative in place of the SVD's."""
+    return solution
+
+
+@_as_solution.defjvp
+def _solution_tangent(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (_, matrix, rhs, inverse), (_, moved, moved_rhs, _) = primals, tangents
+    solution = _as_solution(*primals)
+    moved_h, inverse_h = conjugate_transpose(moved), conjugate_transpose(inverse)
+    free = moved_h @ (inverse_h @ solution)
+    off_range = inverse_h @ (moved_h @ (rhs - matrix @ solution))
+    return solution, free + inverse @ (moved_rhs - moved @ solution + off_range - matrix @ free)
+
+
 def least_squares(matrix: Array, rhs: Array, rcond: Any, driver: str, *, result: Any) -> Any:
     """The solution of least norm. The driver decides only what is reported beside it."""
     is_vector = is_vector_rhs(matrix, rhs)
@@ -128,6 +145,8 @@ def least_squares(matrix: Array, rhs: Array, rcond: Any, driver: str, *, result:
     if driver == "gels":
         require_success(first_true(values == 0), "torch.linalg.lstsq")
     solution = conjugate_transpose(vh) @ (scales[..., None] * (conjugate_transpose(u) @ rhs))
+    inverse = (conjugate_transpose(vh) * scales[..., None, :]) @ conjugate_transpose(u)
+    solution = _as_solution(solution, matrix, rhs, inverse)
     error = matrix @ solution - rhs
     extras = (error * error.conj()).real.sum(-2), (scales != 0).sum(-1), values
     reported = (jnp.zeros(s.shape) if s.size == 0 else each for each, s in zip(extras, result[1:]))

@@ -91,3 +91,13 @@ def test_padded_batches_raise_no_false_error():
     for batch in (4, 5, 6):
         matrix = torch.randn(batch, 3, 3) + 4 * torch.eye(3)
         torch.testing.assert_close(function(matrix), torch.linalg.inv(matrix))
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (4, 2), (2, 4)])
+def test_least_squares_has_a_gradient_where_singular_values_repeat(shape):
+    matrix, rhs = torch.eye(*shape).requires_grad_(), torch.randn(shape[0], 2, requires_grad=True)
+    ours, theirs = (
+        torch.autograd.grad(solve(matrix, rhs)[0].sin().sum(), (matrix, rhs))
+        for solve in (ops.linalg_lstsq, torch.linalg.lstsq)
+    )
+    torch.testing.assert_close(ours, theirs)
