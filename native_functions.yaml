@@ -706,7 +706,8 @@ ops:
   - func: hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor
     family: real_pointwise
     check:
-      self.dtype.kind != "u" or (min_val > -1 and max_val > -1): an unsigned tensor needs limits that are not negative
+      - self.dtype.kind != "u" or (min_val > -1 and max_val > -1): an unsigned tensor needs limits that are not negative
+      - within_integers(self.dtype, min_val, max_val)
     promote: cast(self, min_val, max_val, to=self.dtype)
     lower: jnp.clip(self, min_val, max_val)
     backward:
@@ -1237,10 +1238,11 @@ ops:
   - func: pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor
     family: pointwise
     check:
-      not is_integral(promoted(self, exponent)) or exponent >= 0: integers cannot be raised to negative integer powers
+      - not is_integral(promoted(self, exponent)) or exponent >= 0: integers cannot be raised to negative integer powers
+      - within_integers(promoted(self, exponent), exponent)
     dtype: promoted(self, exponent)
     promote: cast(self, to=opmath(result.dtype))
-    lower: power(self, exponent)
+    lower: power(self, rounded_to_half(exponent, result.dtype))
     backward:
       self: power_slope(grad, self, exponent)
     onnx: None if is_integral(result) else Pow(self, exponent) if exponent not in (0.5, -0.5) or result.dtype == float16 else Sqrt(self) if exponent > 0 else Reciprocal(Sqrt(self))
@@ -1439,13 +1441,17 @@ ops:
 
   - func: clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor
     family: forwarding
-    check: supported(promoted(self, min, max), "int float")
+    check:
+      - supported(promoted(self, min, max), "int float")
+      - within_integers(promoted(self, min, max), min, max)
     composite: clamp.Tensor(self, min, max)
     onnx: Max(self, min) if max is None else Min(self if min is None else Max(self, min), max)
 
   - func: clamp_min(Tensor self, Scalar min) -> Tensor
     family: forwarding
-    check: supported(promoted(self, min), "int float")
+    check:
+      - supported(promoted(self, min), "int float")
+      - within_integers(promoted(self, min), min)
     composite: clamp.Tensor(self, min, None)
     onnx: Max(self, min)
 
@@ -1456,7 +1462,9 @@ ops:
 
   - func: clamp_max(Tensor self, Scalar max) -> Tensor
     family: forwarding
-    check: supported(promoted(self, max), "int float")
+    check:
+      - supported(promoted(self, max), "int float")
+      - within_integers(promoted(self, max), max)
     composite: clamp.Tensor(self, None, max)
     onnx: Min(self, max)
 

@@ -195,3 +195,12 @@ def test_shapes_take_every_kind_of_symbolic_size():
     assert shapes.sum(jax.ShapeDtypeStruct((batch, 3), jnp.float32), [1]).shape == (batch,)
     fake = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(5, 3), static_shapes=False)
     assert str(shapes.cat([fake, fake]).shape[0]) == str(2 * fake.shape[0])
+
+
+@pytest.mark.parametrize("name", ["clamp", "clamp_min", "clamp_max", "hardtanh", "pow"])
+def test_a_scalar_too_large_for_the_integers_is_refused(name):
+    x = torch.tensor([1, 2], dtype=torch.int8)
+    assert torch.equal(getattr(ops, name)(x, 1), getattr(torch.ops.aten, name)(x, 1))
+    for each in (torch.ops.aten, ops):
+        with pytest.raises(RuntimeError, match="without overflow"):
+            getattr(each, name)(x, 300)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from aten_xla._core import trace
-from aten_xla._core.dtypes import convert
+from aten_xla._core.dtypes import DType, convert
 from aten_xla._core.tensors import Array
 from aten_xla.rules.dtypes import is_bool, is_complex, is_floating, is_integral
 
@@ -64,6 +64,13 @@ def rounded_quotient(dividend: Array, divisor: Array, mode: str | None) -> Array
         return jnp.trunc(quotient(dividend, divisor))
     floored = jnp.where(divisor == 0, dividend / divisor, jnp.floor_divide(dividend, divisor))
     return lax.stop_gradient(floored)
+
+
+def rounded_to_half(scalar: Any, dtype: DType) -> Any:
+    """The scalar as a half-precision dtype holds it. A Python number stays one."""
+    if not is_floating(dtype) or dtype.itemsize > 2:
+        return scalar
+    return float(dtype.type(scalar)) if isinstance(scalar, int | float) else convert(scalar, dtype)
 
 
 def power(base: Array, exponent: Any) -> Array:

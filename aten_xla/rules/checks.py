@@ -88,6 +88,13 @@ def representable(value: Any, dtype: DType) -> None:
             trace.require((value >= least) & (value <= int(info.max)), message)
 
 
+def within_integers(dtype: DType, *values: Any) -> None:
+    """Scalars, or None, that would wrap around in a narrow integer dtype."""
+    for value in values:
+        if value is not None and is_integral(dtype) and dtype.itemsize < 8:
+            representable(value, dtype)
+
+
 def keeps_imaginary_part(value: Tensor, dtype: DType) -> None:
     if is_complex(value) and not is_complex(dtype) and not isinstance(value, Number):
         message = f"the value cannot be converted to {dtype} without overflow"

@@ -459,12 +459,13 @@ OPS.append(
 )
 
 
-# --- aten::hardtanh [92fd21fa03]
+# --- aten::hardtanh [9bae2ca4a9]
 def infer_hardtanh(self: rt.Tensor, min_val: rt.Scalar, max_val: rt.Scalar) -> rt.Spec:
     rt.require(
         self.dtype.kind != "u" or (min_val > -1 and max_val > -1),
         "an unsigned tensor needs limits that are not negative",
     )
+    rules.within_integers(self.dtype, min_val, max_val)
     return rt.spec(rules.broadcast(self), rules.real_only(self))
 
 

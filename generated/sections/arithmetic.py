@@ -580,18 +580,19 @@ OPS.append(
 )
 
 
-# --- aten::pow.Tensor_Scalar [5bef041605]
+# --- aten::pow.Tensor_Scalar [d85b05992a]
 def infer_pow_tensor_scalar(self: rt.Tensor, exponent: rt.Scalar) -> rt.Spec:
     rt.require(
         not rules.is_integral(rules.promoted(self, exponent)) or exponent >= 0,
         "integers cannot be raised to negative integer powers",
     )
+    rules.within_integers(rules.promoted(self, exponent), exponent)
     return rt.spec(rules.broadcast(self), rules.promoted(self, exponent))
 
 
 def lower_pow_tensor_scalar(result: rt.Spec, self: rt.Tensor, exponent: rt.Scalar) -> rt.Array:
     self = rules.cast(self, to=rules.opmath(result.dtype))
-    return rt.conform(kernels.power(self, exponent), result)
+    return rt.conform(kernels.power(self, kernels.rounded_to_half(exponent, result.dtype)), result)
 
 
 def pad_pow_tensor_scalar(result: Any, self: rt.Tensor, exponent: rt.Scalar) -> Any:
@@ -1644,7 +1645,7 @@ OPS.append(
 )
 
 
-# --- aten::clamp [3254ed96eb]
+# --- aten::clamp [99324079be]
 def compose_clamp(
     ops: rt.Namespace, self: rt.Tensor, min_: rt.Scalar | None, max_: rt.Scalar | None
 ) -> Any:
@@ -1652,6 +1653,7 @@ def compose_clamp(
         rules.supported(rules.promoted(self, min_, max_), "int float"),
         'expected supported(promoted(self, min, max), "int float")',
     )
+    rules.within_integers(rules.promoted(self, min_, max_), min_, max_)
     return ops.clamp.Tensor(self, min_, max_)
 
 
@@ -1675,12 +1677,13 @@ OPS.append(
 )
 
 
-# --- aten::clamp_min [23edb30d2d]
+# --- aten::clamp_min [858d868143]
 def compose_clamp_min(ops: rt.Namespace, self: rt.Tensor, min_: rt.Scalar) -> Any:
     rt.require(
         rules.supported(rules.promoted(self, min_), "int float"),
         'expected supported(promoted(self, min), "int float")',
     )
+    rules.within_integers(rules.promoted(self, min_), min_)
     return ops.clamp.Tensor(self, min_, None)
 
 
@@ -1717,12 +1720,13 @@ OPS.append(
 )
 
 
-# --- aten::clamp_max [2b2d26122b]
+# --- aten::clamp_max [980387cb97]
 def compose_clamp_max(ops: rt.Namespace, self: rt.Tensor, max_: rt.Scalar) -> Any:
     rt.require(
         rules.supported(rules.promoted(self, max_), "int float"),
         'expected supported(promoted(self, max), "int float")',
     )
+    rules.within_integers(rules.promoted(self, max_), max_)
     return ops.clamp.Tensor(self, None, max_)
 
 

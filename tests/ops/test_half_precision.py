@@ -13,6 +13,7 @@ CALLS = {
     "mul of a scalar": lambda ops, x: ops.mul(torch.tensor(SCALAR), x),
     "div by a scalar": lambda ops, x: ops.div(x, SCALAR),
     "mul by integers": lambda ops, x: ops.mul(x, torch.arange(2049, 2049 + len(x))),
+    "pow": lambda ops, x: ops.pow(ops.mul(x, 40), 1.7),
     "lerp": lambda ops, x: ops.lerp(x, x.flip(0), SCALAR),
     "addcmul": lambda ops, x: ops.addcmul(torch.tensor(SCALAR), x, x),
     "renorm": lambda ops, x: ops.embedding_renorm(x.view(-1, 4), torch.arange(32), 1.0, 2.0),
