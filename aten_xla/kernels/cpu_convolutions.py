@@ -1,4 +1,4 @@
-"""Convolutions in the forms that XLA's CPU backend runs fast. All work with channels last."""
+"""Convolutions in the forms that XLA's CPU backend runs fast. Most work with channels last."""
 
 from __future__ import annotations
 
@@ -49,13 +49,10 @@ def _times_filters(x: Array, filters: Array) -> Array:
     return product.reshape(*x.shape[:-1], filters.shape[0])
 
 
-def _depthwise(x: Array, weight: Array, window: Window, channels_first: bool = False) -> Array:
-    if window.filters > window.groups:
-        x = jnp.repeat(x, window.filters // window.groups, 1 if channels_first else -1)
+def _depthwise(x: Array, weight: Array, window: Window) -> Array:
+    x = jnp.repeat(x, window.filters // window.groups, -1) if window.filters > window.groups else x
     factors = computed_once(weight.reshape(window.filters, -1).T)
-    factors = factors.reshape(*factors.shape, *[1] * (window.rank * channels_first))
-    taps = _taps(x, window, 1 + channels_first)
-    return reduce(jnp.add, [tap * factors[index] for index, tap in enumerate(taps)])
+    return reduce(jnp.add, [tap * factors[index] for index, tap in enumerate(_taps(x, window))])
 
 
 def _depthwise_by_rows(x: Array, weight: Array, window: Window) -> Array:
@@ -72,15 +69,28 @@ def _depthwise_by_rows(x: Array, weight: Array, window: Window) -> Array:
     return lax.fori_loop(0, window.kernel[0], add_row, zeros)
 
 
-def _suits_channels_first(weight: Array, window: Window) -> bool:
-    """Depthwise, with rows long enough to fill vector registers."""
-    return (
-        window.groups == window.filters > 1
-        and weight.shape[1] == 1
-        and math.prod(window.kernel) <= _UNROLLED_TAPS
-        and window.stride[-1] == 1
-        and provably(operator.ge, window.steps[-1], _LONG_ROW)
-    )
+def _suits_terms(weight: Array, window: Window) -> bool:
+    """Groups too small for a fast product. Depthwise, only rows that fill vector registers gain."""
+    if window.groups == 1 or math.prod(weight.shape[1:]) > _UNROLLED_TAPS:
+        return False
+    if weight.shape[1] > 1:
+        return window.filters // window.groups <= _FEW_CHANNELS
+    is_long = window.stride[-1] == 1 and provably(operator.ge, window.steps[-1], _LONG_ROW)
+    return is_long and window.groups == window.filters
+
+
+def _by_terms(input: Array, weight: Array, window: Window) -> Array:
+    """One loop with a term for each element of a filter. Here channels stay first."""
+    batch, groups, channels = input.shape[0], window.groups, weight.shape[1]
+    taps = _taps(input.reshape(batch, groups, channels, *input.shape[2:]), window, first=3)
+    factors = computed_once(weight.reshape(window.filters, -1).T)
+    factors = factors.reshape(channels, len(taps), groups, -1, *[1] * window.rank)
+    terms = [
+        lax.index_in_dim(tap, channel, 2) * factors[channel, index]
+        for channel in range(channels)
+        for index, tap in enumerate(taps)
+    ]
+    return reduce(jnp.add, terms).reshape(batch, window.filters, *window.steps)
 
 
 def _by_columns(x: Array, weight: Array, window: Window) -> Array:
@@ -228,8 +238,8 @@ def convolved_on_cpu(input: Array, weight: Array, bias: Array | None, window: Wi
         window = mirror
     if window.transposed:
         output = _transposed(input, weight, window)
-    elif _suits_channels_first(weight, window):
-        output = _depthwise(input, weight, window, channels_first=True)
+    elif _suits_terms(weight, window):
+        output = _by_terms(input, weight, window)
     else:
         output = jnp.moveaxis(_plain(jnp.moveaxis(input, 1, -1), weight, window), -1, 1)
     return output if bias is None else output + bias.reshape(-1, *[1] * window.rank)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from aten_xla._core import trace
 from aten_xla._core.dtypes import convert
 from aten_xla._core.sizes import Size, identical, max_of, min_of, provably
 from aten_xla._core.tensors import (
@@ -27,6 +29,7 @@ from aten_xla.kernels.arithmetic import log_add_exp
 from aten_xla.rules.dtypes import highest, is_bool, is_complex, is_floating, lowest
 
 _LARGE_SCAN = 2**15
+_HUGE, _CACHED = 2**22, 2**19
 _SHORT_AXIS = 32
 # float32 holds every whole number up to this.
 _EXACT_PLACES = 2**24
@@ -117,11 +120,24 @@ def top_elements(tensor: Array, axis: int, k: int, largest: bool) -> tuple[Array
     return fit(_take(tensor, indices, axis), shape), fit(indices, shape)
 
 
+def _in_cache(function: Callable[[Array, int], Array], tensor: Array, axis: int) -> Array:
+    """A few rows at a time, where temporaries of the whole would be mapped afresh on each call."""
+    is_huge = isinstance(tensor.size, int) and tensor.size > _HUGE
+    if not (is_huge and 0 < axis == tensor.ndim - 1) or trace.current().platform != "cpu":
+        return function(tensor, axis)
+    rows, count = tensor.reshape(-1, tensor.shape[-1]), max(_CACHED // tensor.shape[-1], 1)
+    found = lax.map(lambda row: function(row, 0), rows, batch_size=count)
+    return found.reshape(*tensor.shape[:-1], -1)
+
+
 def first_extreme(tensor: Array, axes: Sequence[int], largest: bool) -> Array:
     """The first place of the largest or smallest element along one axis, which is kept."""
     if not axes:
         return jnp.zeros((), jnp.int32)
-    tensor, axis = lax.stop_gradient(tensor), axes[0]
+    return _in_cache(partial(_first_extreme, largest=largest), lax.stop_gradient(tensor), axes[0])
+
+
+def _first_extreme(tensor: Array, axis: int, largest: bool) -> Array:
     length = tensor.shape[axis]
     if isinstance(length, int) and 0 < length <= _SHORT_AXIS:
         return jnp.expand_dims(

@@ -46,3 +46,8 @@ def test_activations_keep_their_relative_accuracy():
     for name in ("elu", "log_sigmoid", "softplus"):
         exact = getattr(torch.ops.aten, name)(x.double())
         torch.testing.assert_close(getattr(ops, name)(x).double(), exact, rtol=4e-7, atol=0)
+
+
+def test_rows_taken_a_few_at_a_time():
+    x = torch.rand(3, 701, 2001)
+    assert torch.equal(ops.argmin(x, 2), x.argmin(2))
