@@ -127,7 +127,7 @@ def ratio(case: Case, device: str) -> tuple[float, float]:
             torch.testing.assert_close(
                 ours, theirs, rtol=1e-3, atol=1e-3 * theirs.abs().max().item()
             )
-    times = timing.interleaved(calls, budget=0.3)
+    times = timing.interleaved(calls, budget=1)
     return times["eager"], times["xla"] / times["eager"]
 
 
