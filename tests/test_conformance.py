@@ -145,3 +145,12 @@ def test_the_rate_leaves_out_random_entries_and_rounds_down():
     found = [Result(name, "bool", "passes") for name in "ab"] + [Result("c", "bool", "wrong")]
     found.append(Result("d", "bool", "passes", left_out=True))
     assert "| bool | 3 | 2 | 66.6% |" in results.table(found)
+
+
+def test_samples_that_draw_from_pythons_generator_are_the_same_on_every_run():
+    entry = suites._ENTRIES["nn.functional.poisson_nll_loss"]
+    first, second = (
+        [sample.kwargs["eps"] for sample in suites.op_db.samples(entry, torch.float32)[1::2]]
+        for _ in range(2)
+    )
+    assert first and first == second

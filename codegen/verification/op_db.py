@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import random
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -21,9 +23,16 @@ def entries() -> dict[str, Any]:
     return {entry.full_name: entry for entry in op_db}
 
 
+def _seed() -> None:
+    """The entries draw from all three generators."""
+    torch.manual_seed(0)
+    random.seed(0)
+    np.random.seed(0)
+
+
 def samples(entry: Any, dtype: torch.dtype, requires_grad: bool = False) -> list[Any]:
     """The entry's inputs on the CPU, the same on every run."""
-    torch.manual_seed(0)
+    _seed()
     with warnings.catch_warnings(action="ignore"):
         # The method would inspect the stack and seed every device for each sample.
         return list(entry.sample_inputs_func(entry, "cpu", dtype, requires_grad))
@@ -32,7 +41,7 @@ def samples(entry: Any, dtype: torch.dtype, requires_grad: bool = False) -> list
 def error_samples(entry: Any) -> Iterator[Any]:
     """Inputs that the entry's op should refuse."""
     if entry.error_inputs_func is not None:
-        torch.manual_seed(0)
+        _seed()
         with suppress(Exception):
             yield from (each.sample_input for each in entry.error_inputs_func(entry, "cpu"))
 
