@@ -844,7 +844,10 @@ ops:
     family: activation_backward
     check: identical_dtype(*tensors)
     shape: (broadcast(*tensors),) * 2
-    lower: (jnp.where(self > 0, grad_output, weight * grad_output), jnp.where(self > 0, 0, self * grad_output))
+    # At 0, eager's second derivatives are those of the positive side.
+    lower: >-
+      (jnp.where(self > 0, grad_output, jnp.where(self == 0, lax.stop_gradient(weight), weight) * grad_output),
+      jnp.where(self > 0, 0, jnp.where(self == 0, lax.stop_gradient(self), self) * grad_output))
 
   - func: glu(Tensor self, int dim=-1) -> Tensor
     let:
@@ -2622,17 +2625,21 @@ ops:
     family: slice_scatter
     check:
       - one_of(reduce, "prod", "mean", "amax", "amin")
-      - reduce == "prod" or supported(self, "int float")
+      # Eager has a kernel for bools only where it combines whole slices with what is there.
+      - reduce == "prod" or supported(self, "bool int float" if reduce != "mean" and include_self and self.ndim > 1 else "int float")
     lower: scatter_slices(self, axis, index, source, reduce, include_self)
 
   - func: index_fill.int_Tensor(Tensor self, int dim, Tensor index, Tensor value) -> Tensor
     let:
       rows: reshape(self, self.shape or [1])
-      where: (None,) * axis_of(self, dim) + (reshape(index, [-1]),)
+      axis: axis_of(self, dim)
+      places: (None,) * axis + (reshape(index, [-1]),)
+      # A mask, so that a repeated index counts once in the gradient of `value`.
+      blank: new_full(rows, [size if other == axis or is_size(size, 0) else 1 for other, size in enumerate(rows.shape)], False, dtype=bool)
     check:
       - rank(value, 0, name="value")
       - rank(index, 0, 1, name="index")
-    composite: reshape(_unsafe_index_put(rows, where, cast(value, to=self.dtype)), self.shape)
+    composite: reshape(where(_unsafe_index_put(blank, places, new_full(blank, [], True)), cast(value, to=self.dtype), rows), self.shape)
     variants: [inplace]
 
   - func: index_fill.int_Scalar(Tensor self, int dim, Tensor index, Scalar value) -> Tensor

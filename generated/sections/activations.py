@@ -1205,7 +1205,7 @@ OPS.append(
 )
 
 
-# --- aten::_prelu_kernel_backward [fbc10c7b35]
+# --- aten::_prelu_kernel_backward [bd664144fc]
 def infer__prelu_kernel_backward(grad_output: rt.Tensor, self: rt.Tensor, weight: rt.Tensor) -> Any:
     rt.require(
         rules.identical_dtype(grad_output, self, weight), "expected identical_dtype(*tensors)"
@@ -1222,8 +1222,14 @@ def lower__prelu_kernel_backward(
     grad_output, self, weight = rules.cast_operands(grad_output, self, weight, to=result.dtype)
     return rt.conform(
         (
-            jnp.where(self > 0, grad_output, weight * grad_output),
-            jnp.where(self > 0, 0, self * grad_output),
+            jnp.where(
+                self > 0,
+                grad_output,
+                jnp.where(self == 0, lax.stop_gradient(weight), weight) * grad_output,
+            ),
+            jnp.where(
+                self > 0, 0, jnp.where(self == 0, lax.stop_gradient(self), self) * grad_output
+            ),
         ),
         result,
     )

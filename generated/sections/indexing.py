@@ -541,7 +541,7 @@ OPS.append(
 )
 
 
-# --- aten::index_reduce [03ee7f5990]
+# --- aten::index_reduce [d53c271b8c]
 def infer_index_reduce(
     self: rt.Tensor, dim: int, index: rt.Tensor, source: rt.Tensor, reduce: str, include_self: bool
 ) -> rt.Spec:
@@ -549,8 +549,16 @@ def infer_index_reduce(
     rules.slice_scatter_operands(self, axis, index, source)
     rules.one_of(reduce, "prod", "mean", "amax", "amin")
     rt.require(
-        reduce == "prod" or rules.supported(self, "int float"),
-        'expected reduce == "prod" or supported(self, "int float")',
+        reduce == "prod"
+        or rules.supported(
+            self,
+            (
+                "bool int float"
+                if reduce != "mean" and include_self and (self.ndim > 1)
+                else "int float"
+            ),
+        ),
+        'expected reduce == "prod" or supported(self, "bool int float" if reduce != "mean" and include_self and self.ndim > 1 else "int float")',
     )
     return rt.spec(self.shape, rules.identical_dtype(self, source))
 
@@ -596,16 +604,31 @@ OPS.append(
 )
 
 
-# --- aten::index_fill.int_Tensor [fc1955b360]
+# --- aten::index_fill.int_Tensor [d0cd7b28b3]
 def compose_index_fill_int_tensor(
     ops: rt.Namespace, self: rt.Tensor, dim: int, index: rt.Tensor, value: rt.Tensor
 ) -> Any:
     rules.rank(value, 0, name="value")
     rules.rank(index, 0, 1, name="index")
+    axis = rules.axis_of(self, dim)
     rows = ops.reshape(self, self.shape or [1])
-    where = (None,) * rules.axis_of(self, dim) + (ops.reshape(index, [-1]),)
+    places = (None,) * axis + (ops.reshape(index, [-1]),)
+    blank = ops.new_full(
+        rows,
+        [
+            size if other == axis or rules.is_size(size, 0) else 1
+            for other, size in enumerate(rows.shape)
+        ],
+        False,
+        dtype=jnp.bool_,
+    )
     return ops.reshape(
-        ops._unsafe_index_put(rows, where, rules.cast(value, to=self.dtype)), self.shape
+        ops.where(
+            ops._unsafe_index_put(blank, places, ops.new_full(blank, [], True)),
+            rules.cast(value, to=self.dtype),
+            rows,
+        ),
+        self.shape,
     )
 
 

@@ -234,3 +234,12 @@ def test_ctc_loss_with_tensor_lengths_has_a_gradient_on_jax_arrays():
         start, *rest = (jax.numpy.asarray(x.detach().numpy()) for x in (logits, *rest))
         found = jax.grad(lambda x: ops._ctc_loss(jax.nn.log_softmax(x), *rest)[0].sum())(start)
     torch.testing.assert_close(torch.tensor(found.tolist()), logits.grad)
+
+
+def test_prelus_second_derivatives_at_zero_are_eagers():
+    def gradients(namespace):
+        x, weight = (torch.tensor(each, requires_grad=True) for each in ([-1.0, 0, 1], [0.5] * 3))
+        results = namespace._prelu_kernel_backward(torch.full([3], 2.0), x, weight)
+        return torch.autograd.grad(sum(results).sum(), (x, weight))
+
+    torch.testing.assert_close(gradients(ops), gradients(torch.ops.aten))
